@@ -1,0 +1,3 @@
+from occstream.cli.main import main
+
+main()

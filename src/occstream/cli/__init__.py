@@ -1,0 +1,1 @@
+"""The `occstream` command. Heavy imports wait until a command needs them."""

@@ -1,0 +1,1 @@
+"""Frames, scenes and the files that hold them."""

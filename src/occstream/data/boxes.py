@@ -1,0 +1,72 @@
+"""Tracked boxes."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int, Int64
+
+from occstream.data.classes import ClassSet
+from occstream.data.tables import Table
+from occstream.errors import InputError
+from occstream.geometry.poses import Pose, transform
+
+BOX_COLUMNS = ("timestamp", "track", "class", "x", "y", "z", "length", "width", "height", "yaw")
+_MAX_VELOCITY_SPAN_NS = 3_000_000_000
+
+
+class Boxes(NamedTuple):
+    ids: Int[np.ndarray, " n"]
+    classes: Int[np.ndarray, " n"]
+    centres: Float[np.ndarray, "n 3"]
+    sizes: Float[np.ndarray, "n 3"]  # Length, width, height.
+    yaws: Float[np.ndarray, " n"]
+    velocities: Float[np.ndarray, "n 3"]  # Over the ground, in m/s; NaN where unknown.
+
+    @classmethod
+    def none(cls) -> "Boxes":
+        return cls(np.zeros(0, int), np.zeros(0, int), np.zeros((0, 3)), np.zeros((0, 3)), np.zeros(0), np.zeros((0, 3)))
+
+    def select(self, rows: Int[np.ndarray, " m"] | Bool[np.ndarray, " n"] | slice) -> "Boxes":
+        return Boxes(*(column[rows] for column in self))
+
+    def moved(self, new_from_old: Pose) -> "Boxes":
+        rotation = new_from_old[:3, :3]
+        headings = np.stack([np.cos(self.yaws), np.sin(self.yaws)], axis=-1) @ rotation[:2, :2].T
+        return self._replace(
+            centres=transform(new_from_old, self.centres),
+            yaws=np.arctan2(headings[:, 1], headings[:, 0]),
+            velocities=self.velocities @ rotation.T,
+        )
+
+
+def read_boxes(path: Path, classes: ClassSet) -> tuple[Int64[np.ndarray, " n"], Boxes]:
+    """World-frame boxes in order of time, with their times."""
+    table = Table(path, BOX_COLUMNS)
+    times, tracks = table.timestamps(), table.integers("track", "the whole number that is its id in the labels")
+    known = {name.lower(): index for index, name in enumerate(classes.names)}
+    known |= {str(index): index for index in known.values()}
+    kinds = table.parse("class", lambda text: known[text.lower()], f"one of {', '.join(classes.names)}")
+    centres, sizes = table.numbers("x", "y", "z"), table.numbers("length", "width", "height")
+    for row in np.flatnonzero((sizes <= 0).any(axis=1)):
+        raise InputError(f"{path}: line {table.line_numbers[row]}: length, width and height must be positive")
+    velocities = _velocities(times, tracks, centres)
+    boxes = Boxes(tracks, np.array(kinds, dtype=np.int64), centres, sizes, table.numbers("yaw")[:, 0], velocities)
+    order = np.lexsort((tracks, times))
+    for row in order[1:][(np.diff(times[order]) == 0) & (np.diff(tracks[order]) == 0)]:
+        raise InputError(f"{path}: line {table.line_numbers[row]} repeats track {tracks[row]} at time {times[row]}")
+    return times[order], boxes.select(order)
+
+
+def _velocities(
+    times: Int64[np.ndarray, " n"], tracks: Int64[np.ndarray, " n"], centres: Float[np.ndarray, "n 3"]
+) -> Float[np.ndarray, "n 3"]:
+    """Differences between each box's neighbours on its track."""
+    order = np.lexsort((times, tracks))
+    linked = (np.diff(tracks[order]) == 0) & (np.diff(times[order]) <= _MAX_VELOCITY_SPAN_NS)
+    before, after = order.copy(), order.copy()
+    before[1:][linked], after[:-1][linked] = order[:-1][linked], order[1:][linked]
+    span_s = (times[after] - times[before]) * 1e-9
+    velocities = np.empty_like(centres)
+    velocities[order] = (centres[after] - centres[before]) / np.where(span_s > 0, span_s, np.nan)[:, None]
+    return velocities

@@ -1,0 +1,53 @@
+"""Class sets. A class's id is its place in the list, and free space takes the next id."""
+
+import msgspec
+import numpy as np
+from jaxtyping import Bool
+
+from occstream.errors import InputError
+
+MAX_CLASSES = 254
+
+
+class ClassSet(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    names: tuple[str, ...]
+    things: tuple[int, ...]  # Classes whose voxels carry instance ids.
+    movable: tuple[int, ...]  # Classes whose confidence decays in the memory.
+
+    def __post_init__(self) -> None:
+        if not 0 < len(self.names) <= MAX_CLASSES or len({name.lower() for name in self.names}) < len(self.names):
+            raise InputError(f"classes must be 1 to {MAX_CLASSES} different names")
+        if not all(0 <= index < len(self.names) for index in self.things + self.movable):
+            raise InputError("things and movable must be ids of listed classes")
+
+    @property
+    def free(self) -> int:
+        return len(self.names)
+
+    @property
+    def is_thing(self) -> Bool[np.ndarray, " classes_and_free"]:
+        return np.isin(np.arange(self.free + 1), self.things)
+
+    @property
+    def is_movable(self) -> Bool[np.ndarray, " classes_and_free"]:
+        return np.isin(np.arange(self.free + 1), self.movable)
+
+
+OCC3D_NUSCENES = ClassSet(
+    names=(
+        *("others", "barrier", "bicycle", "bus", "car", "construction_vehicle", "motorcycle", "pedestrian"),
+        *("traffic_cone", "trailer", "truck", "driveable_surface", "other_flat", "sidewalk", "terrain"),
+        *("manmade", "vegetation"),
+    ),
+    things=(1, 2, 3, 4, 5, 6, 7, 8, 9, 10),
+    movable=(2, 3, 4, 5, 6, 7, 9, 10),
+)
+OCC3D_WAYMO = ClassSet(
+    names=(
+        *("general_object", "vehicle", "pedestrian", "sign", "cyclist", "traffic_light", "pole"),
+        *("construction_cone", "bicycle", "motorcycle", "building", "vegetation", "tree_trunk", "road", "walkable"),
+    ),
+    things=(1, 2, 4),
+    movable=(1, 2, 4, 8, 9),
+)
+CLASS_SETS = {"occ3d-nuscenes": OCC3D_NUSCENES, "occ3d-waymo": OCC3D_WAYMO}

@@ -1,0 +1,46 @@
+"""Panoptic voxel grids, as labels and as predictions."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Int, UInt8
+
+from occstream.data.classes import ClassSet
+from occstream.errors import InputError, blame
+from occstream.files import read_arrays
+from occstream.geometry.grid import Grid
+
+MAX_INSTANCE_ID = 2**31 - 1
+
+
+class Labels(NamedTuple):
+    semantics: UInt8[np.ndarray, "x y z"]
+    instances: Int[np.ndarray, "x y z"]
+    mask_camera: Bool[np.ndarray, "x y z"]
+    mask_lidar: Bool[np.ndarray, "x y z"] | None
+
+
+def read_labels(path: Path, grid: Grid, classes: ClassSet, *, with_lidar_mask: bool) -> Labels:
+    optional = ["mask_lidar"] if with_lidar_mask else []
+    arrays = read_voxels(path, grid, classes, ["mask_camera"], optional)
+    mask_lidar = arrays["mask_lidar"] != 0 if "mask_lidar" in arrays else None
+    return Labels(arrays["semantics"], arrays["instances"], arrays["mask_camera"] != 0, mask_lidar)
+
+
+def read_voxels(path: Path, grid: Grid, classes: ClassSet, required: list[str], optional: list[str]) -> dict[str, np.ndarray]:
+    """`semantics`, `instances` and other arrays of the grid's shape, checked."""
+    arrays = read_arrays(path, ["semantics", "instances", *required], optional)
+    with blame(path):
+        for name, array in arrays.items():
+            if array.shape != grid.shape:
+                raise InputError(f"{name} has shape {array.shape}, but the grid's [X, Y, Z] is {grid.shape}")
+        for name, highest, dtype in (("semantics", classes.free, np.uint8), ("instances", MAX_INSTANCE_ID, np.int32)):
+            array = arrays[name]
+            if array.dtype.kind not in "iu":
+                raise InputError(f"{name} must hold integers, not {array.dtype}")
+            if array.min() < 0 or array.max() > highest:
+                meaning = f"free is {classes.free}" if name == "semantics" else "0 means no instance"
+                raise InputError(f"{name} runs from {array.min()} to {array.max()}, outside 0 to {highest} ({meaning})")
+            arrays[name] = array.astype(dtype, copy=False)
+    return arrays

@@ -1,0 +1,62 @@
+"""Atomic writes and bounded reads of array archives."""
+
+import os
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from occstream.errors import InputError, blame
+
+MAX_ARRAY_BYTES = 1 << 29
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a temporary path that becomes `path` only if the block finishes."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.stem}.{os.getpid()}.partial{path.suffix}")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with atomic(path) as partial:
+        partial.write_bytes(content)
+
+
+def visible_entries(folder: Path) -> list[Path]:
+    """A folder's entries by name, less hidden ones. A missing folder has none."""
+    return sorted(path for path in folder.glob("*") if not path.name.startswith("."))
+
+
+def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+    # `numpy.savez_compressed` has no level, and its default takes more than twice as long.
+    with atomic(path) as partial, zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w") as member:
+                np.save(member, array, allow_pickle=False)
+
+
+def read_arrays(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> dict[str, np.ndarray]:
+    """Read only the named arrays of an `.npz` file."""
+    damage = (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error)
+    with blame(path, *damage), zipfile.ZipFile(path) as archive:
+        members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
+        if missing := [name for name in required if name not in members]:
+            raise InputError(f"has no array {', '.join(missing)}; it holds {', '.join(members) or 'nothing'}")
+        arrays = {}
+        for name in members.keys() & {*required, *optional}:
+            if members[name].file_size > MAX_ARRAY_BYTES:
+                raise InputError(f"array {name} is larger than the limit of {MAX_ARRAY_BYTES >> 20} MiB")
+            with archive.open(members[name]) as member:
+                arrays[name] = np.lib.format.read_array(member, allow_pickle=False)
+            if arrays[name].dtype.kind not in "biuf":
+                raise InputError(f"array {name} holds {arrays[name].dtype}, not numbers")
+        return arrays

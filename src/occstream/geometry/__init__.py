@@ -1,0 +1,1 @@
+"""Poses, cameras, grids and rays, without PyTorch."""

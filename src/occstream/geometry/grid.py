@@ -1,0 +1,38 @@
+"""Voxel grids, indexed [X, Y, Z] in the ego frame."""
+
+import math
+
+import msgspec
+import numpy as np
+from jaxtyping import Bool, Float, Float64, Int, Int64
+
+from occstream.errors import InputError
+
+MAX_VOXELS = 1 << 26
+
+
+class Grid(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The defaults are Occ3D's. `origin` is the lowest corner."""
+
+    shape: tuple[int, int, int] = (200, 200, 16)
+    voxel_size: float = 0.4
+    origin: tuple[float, float, float] = (-40.0, -40.0, -1.0)
+
+    def __post_init__(self) -> None:
+        if min(self.shape) < 1 or math.prod(self.shape) > MAX_VOXELS:
+            raise InputError(f"a grid must have between 1 and {MAX_VOXELS:,} voxels, not shape {self.shape}")
+        if not (0 < self.voxel_size < math.inf and all(map(math.isfinite, self.origin))):
+            raise InputError("a grid needs a positive voxel_size and a finite origin")
+
+    @property
+    def end(self) -> Float64[np.ndarray, "3"]:
+        return np.add(self.origin, np.multiply(self.shape, self.voxel_size))
+
+    def centres(self, indices: Int[np.ndarray, "*n 3"]) -> Float64[np.ndarray, "*n 3"]:
+        return (indices + 0.5) * self.voxel_size + self.origin
+
+    def locate(self, points: Float[np.ndarray, "*n 3"]) -> tuple[Int64[np.ndarray, "*n 3"], Bool[np.ndarray, "*n"]]:
+        """Each point's nearest voxel, and whether the point lies in it."""
+        indices = np.floor((points - self.origin) / self.voxel_size).astype(np.int64)
+        nearest = np.clip(indices, 0, np.subtract(self.shape, 1))
+        return nearest, (indices == nearest).all(axis=-1)

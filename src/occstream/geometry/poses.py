@@ -1,0 +1,76 @@
+"""Rigid transforms as float64 4×4 matrices, named `a_from_b`."""
+
+import numpy as np
+from jaxtyping import Float, Float64, Int64
+from numpy.typing import ArrayLike
+from scipy.spatial.transform import Rotation
+
+from occstream.errors import InputError
+
+Pose = Float64[np.ndarray, "4 4"]
+
+MAX_EXTRAPOLATION_NS = 200_000_000
+
+
+def rigid(rotation: Float[np.ndarray, "3 3"], translation: ArrayLike = (0, 0, 0)) -> Pose:
+    pose = np.eye(4)
+    pose[:3, :3], pose[:3, 3] = rotation, translation
+    return pose
+
+
+def yaw_pose(yaw: float, translation: ArrayLike = (0, 0, 0)) -> Pose:
+    return rigid(Rotation.from_euler("z", yaw).as_matrix(), translation)
+
+
+def invert(pose: Pose) -> Pose:
+    return rigid(pose[:3, :3].T, -pose[:3, :3].T @ pose[:3, 3])
+
+
+def transform(pose: Pose, points: Float[np.ndarray, "*n 3"]) -> Float64[np.ndarray, "*n 3"]:
+    return points @ pose[:3, :3].T + pose[:3, 3]
+
+
+def checked_pose(matrix: ArrayLike, name: str) -> Pose:
+    pose = np.array(matrix, dtype=np.float64)
+    if pose.shape != (4, 4) or not np.isfinite(pose).all():
+        raise InputError(f"{name} must be a 4×4 matrix of finite numbers")
+    rotation = pose[:3, :3]
+    orthonormal = np.abs(rotation @ rotation.T - np.eye(3)).max() < 1e-2 and np.linalg.det(rotation) > 0
+    if not orthonormal or np.abs(pose[3] - (0, 0, 0, 1)).max() > 1e-6:
+        raise InputError(f"{name} is not a rigid transform: it needs a rotation and a last row of 0 0 0 1")
+    return pose
+
+
+def unit_rotations(wxyz: Float[np.ndarray, "*n 4"]) -> Rotation:
+    lengths = np.atleast_1d(np.linalg.norm(wxyz, axis=-1))
+    if (wrong := ~(np.abs(lengths - 1) < 0.02)).any():
+        raise InputError(f"quaternion {np.atleast_2d(wxyz)[wrong][0].tolist()} (w, x, y, z) must have length 1")
+    return Rotation.from_quat(wxyz, scalar_first=True)
+
+
+class Trajectory:
+    """World-from-ego poses at any time: linear in position, spherical in rotation."""
+
+    def __init__(
+        self, times_ns: Int64[np.ndarray, " n"], positions: Float64[np.ndarray, "n 3"], rotations: Rotation
+    ) -> None:
+        self._times_ns, self._positions, self._rotations = times_ns, positions, rotations.as_matrix()
+        self._turns = (rotations[:-1].inv() * rotations[1:]).as_rotvec() if len(times_ns) > 1 else None
+
+    def covers(self, time_ns: int) -> bool:
+        return self._times_ns[0] - MAX_EXTRAPOLATION_NS <= time_ns <= self._times_ns[-1] + MAX_EXTRAPOLATION_NS
+
+    def at(self, time_ns: int) -> Pose:
+        times = self._times_ns
+        if not self.covers(time_ns):
+            raise InputError(
+                f"no pose within 0.2 s of time {time_ns}: poses run from {times[0]} to {times[-1]}; "
+                "all timestamps must be nanoseconds on one clock"
+            )
+        if self._turns is None:
+            return rigid(self._rotations[0], self._positions[0])
+        before = int(np.clip(np.searchsorted(times, time_ns) - 1, 0, len(times) - 2))
+        share = (time_ns - times[before]) / (times[before + 1] - times[before])
+        start, end = self._positions[before : before + 2]
+        turn = Rotation.from_rotvec(share * self._turns[before]).as_matrix()
+        return rigid(self._rotations[before] @ turn, start + share * (end - start))

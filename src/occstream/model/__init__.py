@@ -1,0 +1,1 @@
+"""The network. `step.py` is the place to start."""

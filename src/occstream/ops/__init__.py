@@ -1,0 +1,1 @@
+"""Differentiable Gaussian operators: Numba on the CPU, plain PyTorch twins elsewhere."""

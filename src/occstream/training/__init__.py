@@ -1,0 +1,1 @@
+"""Clips, targets, losses and the Lightning loop."""
