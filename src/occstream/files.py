@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from occstream.errors import InputError, blame
@@ -29,6 +30,10 @@ def atomic(path: Path) -> Iterator[Path]:
 def write_bytes(path: Path, content: bytes) -> None:
     with atomic(path) as partial:
         partial.write_bytes(content)
+
+
+def write_json(path: Path, value: object) -> None:
+    write_bytes(path, msgspec.json.format(msgspec.json.encode(value)) + b"\n")
 
 
 def visible_entries(folder: Path) -> list[Path]:

@@ -17,3 +17,7 @@ def serial(function: Function) -> Function:
 
 def threaded(function: Function) -> Function:
     return numba.njit(cache=True, nogil=True, fastmath=_FAST_MATH, error_model="numpy", parallel=True)(function)
+
+
+def inlined(function: Function) -> Function:
+    return numba.njit(inline="always", fastmath=_FAST_MATH, error_model="numpy")(function)

@@ -17,6 +17,9 @@ class ClassSet(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def __post_init__(self) -> None:
         if not 0 < len(self.names) <= MAX_CLASSES or len({name.lower() for name in self.names}) < len(self.names):
             raise InputError(f"classes must be 1 to {MAX_CLASSES} different names")
+        # Names are written to CSV files, where a spreadsheet would run one that starts like a formula.
+        for name in (name for name in self.names if not (name[:1].isalnum() and name.isprintable())):
+            raise InputError(f"class name {name!r} must be printable and start with a letter or a digit")
         if not all(0 <= index < len(self.names) for index in self.things + self.movable):
             raise InputError("things and movable must be ids of listed classes")
 

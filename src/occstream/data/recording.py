@@ -37,10 +37,14 @@ class _TimedFiles:
         self.times_ns = np.array(sorted(self.paths), dtype=np.int64)
 
 
+def scene_name(folder: Path) -> str:
+    return Path(os.path.abspath(folder)).name  # noqa: PTH100 (a link keeps its own name)
+
+
 class Recording(Scene):
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.name = Path(os.path.abspath(path)).name  # noqa: PTH100 (a link keeps its own name)
+        self.name = scene_name(path)
         self.rig = read_rig(path / "rig.yaml")
         self.grid, self.classes = self.rig.grid, self.rig.classes
         folders = {folder.name: folder for folder in visible_entries(path / "images")}
@@ -64,18 +68,21 @@ class Recording(Scene):
         images, poses = {}, {}
         for name, files in self._images.items():
             if (fired := self._nearest(files.times_ns, time)) is not None:
-                images[name], poses[name] = read_image(files.paths[fired]), self._world_from_ego(fired)
+                images[name], poses[name] = read_image(files.paths[fired]), self._pose_at(fired)
                 with blame(files.paths[fired]):
                     check_image(images[name], self.rig.cameras[name], name)
         return Frame(
             timestamp_ns=time,
-            world_from_ego=self._world_from_ego(time),
+            world_from_ego=self._pose_at(time),
             images=images,
             cameras=self.rig.cameras,
             world_from_ego_at_image=poses,
             scene=self.name,
             source=str(self.path.resolve()),
         )
+
+    def world_from_ego(self, index: int) -> Pose:
+        return self._pose_at(int(self.timestamps_ns[index]))
 
     def has_labels(self, index: int) -> bool:
         return int(self.timestamps_ns[index]) in self._labels.paths
@@ -92,7 +99,7 @@ class Recording(Scene):
         points = read_arrays(self._sweeps.paths[swept], ["points"])["points"].astype(np.float64)
         if points.shape[1:] != (3,):
             raise InputError(f"{self._sweeps.paths[swept]}: points has shape {points.shape}; expected N×3")
-        ego_from_lidar = invert(self._world_from_ego(time)) @ self._world_from_ego(swept) @ self.rig.ego_from_lidar
+        ego_from_lidar = invert(self._pose_at(time)) @ self._pose_at(swept) @ self.rig.ego_from_lidar
         return transform(ego_from_lidar, points[np.isfinite(points).all(axis=1)])
 
     def boxes(self, index: int) -> Boxes:
@@ -100,7 +107,7 @@ class Recording(Scene):
         if (drawn := self._nearest(times, time)) is None:
             return Boxes.none()
         rows = slice(*np.searchsorted(times, [drawn, drawn + 1]))
-        return boxes.select(rows).moved(invert(self._world_from_ego(time)))
+        return boxes.select(rows).moved(invert(self._pose_at(time)))
 
     def _frame_times(self) -> Int64[np.ndarray, " frames"]:
         if (self.path / "frames.csv").exists():
@@ -119,7 +126,7 @@ class Recording(Scene):
         nearest = min(times_ns[max(after - 1, 0) : after + 1].tolist(), key=lambda t: abs(t - time_ns), default=None)
         return nearest if nearest is not None and abs(nearest - time_ns) <= self._tolerance_ns else None
 
-    def _world_from_ego(self, time_ns: int) -> Pose:
+    def _pose_at(self, time_ns: int) -> Pose:
         trajectory = self._trajectory
         with blame(self.path / "poses.csv"):
             return trajectory.at(time_ns)

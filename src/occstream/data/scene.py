@@ -14,6 +14,7 @@ from occstream.data.classes import ClassSet
 from occstream.data.frame import Frame
 from occstream.data.labels import Labels
 from occstream.geometry.grid import Grid
+from occstream.geometry.poses import Pose
 
 
 class Scene(ABC):
@@ -48,6 +49,9 @@ class Scene(ABC):
 
     @abstractmethod
     def frame(self, index: int) -> Frame: ...
+
+    @abstractmethod
+    def world_from_ego(self, index: int) -> Pose: ...
 
     @abstractmethod
     def has_labels(self, index: int) -> bool: ...

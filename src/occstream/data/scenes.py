@@ -3,37 +3,47 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from occstream.data.recording import Recording
+from occstream.data.recording import Recording, scene_name
 from occstream.data.scene import Scene
 from occstream.errors import InputError
 from occstream.files import visible_entries
 
 
+# A folder with poses but no rig is a broken recording, to be reported and not passed over.
+_RECORDING_PARTS = ("rig.yaml", "poses.csv")
+
+
 def load_scenes(
-    data: str | Path, scenes: Sequence[str] = (), frames: slice = slice(None), split: str | None = None
+    data: str | Path | Sequence[str | Path],
+    scenes: Sequence[str] = (),
+    frames: slice = slice(None),
+    split: str | None = None,
 ) -> list[Scene]:
-    """The scenes of a recording or a folder of recordings: those named, or all, each cut to `frames`."""
-    root = Path(data)
+    """The scenes of recordings or folders of recordings: those named, or all, each cut to `frames`."""
+    roots = [Path(data)] if isinstance(data, str | Path) else list(map(Path, data))
+    wanted = [scenes] if isinstance(scenes, str) else scenes
+    folders, source = [folder for root in roots for folder in _recordings(root)], ", ".join(map(str, roots))
+    if split is not None:
+        raise InputError(f"{source}: recordings have no split {split!r}; choose with --scenes and --frames")
+    names = list(map(scene_name, folders))
+    for name in (name for name in wanted if name not in names):
+        raise InputError(f"{source}: has no scene {name!r}; it has {', '.join(names[:10])}{', …' * (len(names) > 10)}")
+    found: list[Scene] = [Recording(folder) for folder in folders if not wanted or scene_name(folder) in wanted]
+    if not (chosen := [part for scene in found if len(part := scene[frames])]):
+        longest = max(map(len, found), default=0)
+        raise InputError(f"{source}: the range of frames is empty; the longest scene has {longest} frames")
+    return chosen
+
+
+def _recordings(root: Path) -> list[Path]:
     if not root.is_dir():
         raise InputError(f"{root}: is not a folder; give a recording or a folder of recordings")
-    if split is not None:
-        raise InputError(f"{root}: recordings have no split {split!r}; choose with --scenes and --frames")
-    found: list[Scene]
     if (root / "rig.yaml").exists():
-        found = [Recording(root)]
-        names = [found[0].name]
-    else:
-        folders = [path for path in visible_entries(root) if any((path / part).exists() for part in _RECORDING_PARTS)]
-        if not folders:
-            raise InputError(f"{root}: has no rig.yaml, nor do its folders; give a recording or a folder of recordings")
-        found = [Recording(path) for path in folders if not scenes or path.name in scenes]
-        names = [path.name for path in folders]
-    for name in (name for name in scenes if name not in names):
-        raise InputError(f"{root}: has no scene {name!r}; it has {', '.join(names[:10])}{', …' * (len(names) > 10)}")
-    chosen = [part for scene in found if len(part := scene[frames])]
-    if not chosen:
-        raise InputError(f"{root}: the range of frames is empty; the longest scene has {max(map(len, found))} frames")
-    return chosen
+        return [root]
+    folders = [path for path in visible_entries(root) if any((path / part).exists() for part in _RECORDING_PARTS)]
+    if not folders:
+        raise InputError(f"{root}: has no rig.yaml, nor do its folders; give a recording or a folder of recordings")
+    return folders
 
 
 def labelled(scenes: Sequence[Scene]) -> list[Scene]:
@@ -48,7 +58,3 @@ def labelled(scenes: Sequence[Scene]) -> list[Scene]:
         other = next(scene for scene in scenes if (scene.grid, scene.classes) != (scenes[0].grid, scenes[0].classes))
         raise InputError(f"{other.path}: its grid or classes differ from those of {scenes[0].path}; use them apart")
     return parts
-
-
-# A folder with poses but no rig is a broken recording, to be reported and not passed over.
-_RECORDING_PARTS = ("rig.yaml", "poses.csv")

@@ -1,0 +1,41 @@
+"""Choosing a command, and turning a user's mistake into a short message."""
+
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.metadata import version
+
+from occstream.errors import InputError
+
+COMMANDS = {
+    "train": "Train a model on labelled scenes.",
+    "predict": "Track scenes and write voxels, ids and boxes.",
+    "evaluate": "Score predictions against labels.",
+    "view": "Draw scenes and predictions as a picture or a video.",
+}
+_USAGE = "\n".join(
+    [
+        "usage: occstream COMMAND [OPTIONS]\n",
+        "Camera-only 4D panoptic occupancy tracking with a streaming Gaussian memory.\n",
+        *(f"  {name:10}{summary}" for name, summary in COMMANDS.items()),
+        "\n`occstream COMMAND --help` lists a command's options.",
+    ]
+)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if name in ("-h", "--help", "--version"):
+        print(version("occstream") if name == "--version" else _USAGE)
+        return
+    if name not in COMMANDS:
+        sys.exit(f"occstream: there is no command {name!r}; choose from {', '.join(COMMANDS)}")
+    try:
+        import_module(f"occstream.cli.{name}").run(rest)
+    except InputError as error:
+        sys.exit(f"occstream {name}: {error}")
+    except OSError as error:
+        sys.exit(f"occstream {name}: {f'{error.filename}: {error.strerror}' if error.filename else error}")
+    except KeyboardInterrupt:
+        print(f"occstream {name}: interrupted", file=sys.stderr)
+        sys.exit(130)

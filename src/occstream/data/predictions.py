@@ -1,0 +1,137 @@
+"""Prediction folders: `meta.json`, and for each scene `<frame>.npz` and `tracks.csv`."""
+
+import csv
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+from jaxtyping import Bool, Float32, Int32, UInt8
+
+from occstream.data.boxes import BOX_COLUMNS
+from occstream.data.classes import ClassSet
+from occstream.data.labels import read_voxels
+from occstream.data.scene import Scene
+from occstream.errors import InputError, blame
+from occstream.files import atomic, read_arrays, visible_entries, write_arrays, write_json
+from occstream.geometry.grid import Grid
+
+PREDICTIONS_VERSION = 1
+META_FILE, TRACKS_FILE = "meta.json", "tracks.csv"
+
+
+class Track(NamedTuple):
+    id: int
+    class_name: str
+    score: float
+    centre: tuple[float, float, float]
+    size: tuple[float, float, float]  # Length, width, height.
+    yaw: float
+    velocity: tuple[float, float]  # In m/s.
+
+
+class GaussianArrays(NamedTuple):
+    centres: Float32[np.ndarray, "k 3"]
+    scales: Float32[np.ndarray, "k 3"]  # Standard deviations.
+    rotations: Float32[np.ndarray, "k 4"]  # w, x, y, z.
+    opacity: Float32[np.ndarray, " k"]
+    confidence: Float32[np.ndarray, " k"]
+    classes: UInt8[np.ndarray, " k"]
+    age: Int32[np.ndarray, " k"]  # In frames.
+    in_view: Bool[np.ndarray, " k"]
+
+
+class ModelName(msgspec.Struct, frozen=True):
+    name: str
+    sha256: str
+
+
+class Meta(msgspec.Struct, frozen=True):
+    version: int
+    grid: Grid
+    classes: ClassSet
+    model: ModelName
+    scenes: dict[str, tuple[str, str]]  # Each scene's first and last frame.
+
+
+class PredictionFolder:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def frame_path(self, scene: Scene, index: int) -> Path:
+        return self.root / scene.name / f"{scene.frame_name(index)}.npz"
+
+    def meta(self) -> Meta | None:
+        """Other programs need not write one, and theirs is not read."""
+        path = self.root / META_FILE
+        if not path.exists():
+            return None
+        with blame(path, OSError, msgspec.DecodeError):
+            document = msgspec.json.decode(path.read_bytes())
+            if not isinstance(document, dict) or not {"version", "scenes", "model"} <= document.keys():
+                return None
+            if document["version"] != PREDICTIONS_VERSION:
+                raise InputError(f"is format version {document['version']}, not {PREDICTIONS_VERSION}; upgrade occstream")
+            return msgspec.convert(document, Meta)
+
+    def check_covers(self, scenes: Sequence[Scene]) -> None:
+        """Refuse predictions that lack a frame, or were made for another grid or other classes."""
+        if not self.root.is_dir():
+            raise InputError(f"{self.root}: is not a folder; give the --out of `occstream predict`")
+        meta = self.meta()
+        for scene in scenes:
+            if meta and (meta.grid != scene.grid or meta.classes.names != scene.classes.names):
+                raise InputError(f"{self.root / META_FILE}: the model's grid or classes differ from those of {scene.path}")
+        paths = [self.frame_path(scene, index) for scene in scenes for index in range(len(scene))]
+        if missing := [path for path in paths if not path.exists()]:
+            raise InputError(
+                f"{missing[0]}: this prediction is missing ({len(missing)} of {len(paths)} are); "
+                "predict these frames, or give the --frames and --scenes that were predicted"
+            )
+
+    def voxels(self, scene: Scene, index: int) -> tuple[UInt8[np.ndarray, "x y z"], Int32[np.ndarray, "x y z"]]:
+        arrays = read_voxels(self.frame_path(scene, index), scene.grid, scene.classes, [], [])
+        return arrays["semantics"], arrays["instances"]
+
+    def gaussians(self, scene: Scene, index: int) -> GaussianArrays | None:
+        keys = [f"gaussian_{name}" for name in GaussianArrays._fields]
+        arrays = read_arrays(self.frame_path(scene, index), [], keys)
+        return GaussianArrays(*(arrays[key] for key in keys)) if len(arrays) == len(keys) else None
+
+    def open_for(self, scenes: Sequence[Scene], grid: Grid, classes: ClassSet, model: ModelName, *, overwrite: bool) -> None:
+        """Make the folder ready, without touching a user's files or mixing the output of two runs."""
+        spans = {scene.name: (scene.frame_name(0), scene.frame_name(len(scene) - 1)) for scene in scenes}
+        old = self.meta()
+        known = {*old.scenes, META_FILE} if old else set()
+        strangers = [path for path in visible_entries(self.root) if path.name not in known and (not old or path.name in spans)]
+        if self.root.is_file() or strangers:
+            raise InputError(f"{self.root}: already holds files that are not occstream's predictions; choose another --out")
+        if old:
+            other_model = old.model.sha256 != model.sha256
+            stale = [name for name, span in old.scenes.items() if other_model or spans.get(name, span) != span]
+            if stale and not overwrite:
+                cause = "another model" if other_model else f"other frames of {stale[0]}"
+                raise InputError(f"{self.root}: holds predictions of {cause}; choose another --out, or add --overwrite")
+            for folder in (path for path in visible_entries(self.root) if path.name in stale and not path.is_symlink()):
+                for path in visible_entries(folder):
+                    if path.name == TRACKS_FILE or (path.suffix == ".npz" and path.stem.isdecimal()):
+                        path.unlink()
+                if not any(folder.iterdir()):
+                    folder.rmdir()
+            spans = {name: span for name, span in old.scenes.items() if name not in stale} | spans
+        write_json(self.root / META_FILE, Meta(PREDICTIONS_VERSION, grid, classes, model, spans))
+
+    def write_frame(self, scene: Scene, index: int, voxels: dict[str, np.ndarray], gaussians: GaussianArrays) -> None:
+        memory = {f"gaussian_{name}": values for name, values in gaussians._asdict().items()}
+        write_arrays(self.frame_path(scene, index), voxels | memory)
+
+    def write_tracks(self, scene: Scene, frames: Iterable[tuple[int, Sequence[Track]]]) -> None:
+        """`frames` is consumed as it is written, so a long drive takes no more memory than a short one."""
+        with atomic(self.root / scene.name / TRACKS_FILE) as partial, partial.open("w", newline="", encoding="utf-8") as file:
+            table = csv.writer(file)
+            table.writerow([*BOX_COLUMNS, "score", "vx", "vy"])
+            for timestamp_ns, tracks in frames:
+                for track in tracks:
+                    numbers = *track.centre, *track.size, track.yaw, track.score, *track.velocity
+                    table.writerow([timestamp_ns, track.id, track.class_name, *(f"{value:.3f}" for value in numbers)])

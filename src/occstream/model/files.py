@@ -1,0 +1,64 @@
+"""Model files: one `.safetensors` file, with the whole config as JSON in its metadata."""
+
+from pathlib import Path
+
+import msgspec
+import safetensors
+import safetensors.torch
+import torch
+
+from occstream.data.classes import ClassSet
+from occstream.errors import InputError, blame
+from occstream.files import write_bytes
+from occstream.geometry.grid import Grid
+from occstream.model.config import ModelConfig
+from occstream.model.step import SGE
+
+MODEL_VERSION = 1
+MODEL_FILE = "model.safetensors"
+
+
+class _Description(msgspec.Struct, forbid_unknown_fields=True):
+    model: ModelConfig
+    grid: Grid
+    classes: ClassSet
+
+
+def model_path(model: str | Path | None) -> Path:
+    """The file that a model file's or run folder's name stands for."""
+    if model is None:
+        raise InputError("no model was given and none is bundled; make one with `occstream train` and name its folder")
+    path = Path(model) / MODEL_FILE if Path(model).is_dir() else Path(model)
+    if not path.is_file():
+        raise InputError(f"{path}: no such model; give a .safetensors file or the folder of an `occstream train` run")
+    return path
+
+
+def save_model(model: SGE, path: Path) -> None:
+    config = msgspec.json.encode(_Description(model.config, model.grid, model.classes)).decode()
+    weights = {name: values.detach().cpu().contiguous() for name, values in model.state_dict().items()}
+    write_bytes(path, safetensors.torch.save(weights, {"format_version": str(MODEL_VERSION), "config": config}))
+
+
+def load_model(model: str | Path | None) -> SGE:
+    path = model_path(model)
+    with blame(path, OSError, msgspec.DecodeError, safetensors.SafetensorError):
+        with safetensors.safe_open(path, "pt") as file:
+            metadata = file.metadata() or {}
+        if not {"format_version", "config"} <= metadata.keys():
+            raise InputError("is not an occstream model: its metadata has no format_version and config")
+        if metadata["format_version"] != str(MODEL_VERSION):
+            raise InputError(
+                f"is format version {metadata['format_version']}, but this occstream reads {MODEL_VERSION}; upgrade it"
+            )
+        description = msgspec.json.decode(metadata["config"], type=_Description)
+        with torch.random.fork_rng(devices=[]):  # Loading must not disturb the caller's random numbers.
+            network = SGE(description.model, description.grid, description.classes)
+        weights = safetensors.torch.load_file(path)
+        if not all(values.isfinite().all() for values in weights.values()):
+            raise InputError("holds weights that are not finite")
+        try:
+            network.load_state_dict(weights)
+        except RuntimeError as error:
+            raise InputError(f"its weights do not fit its config: {str(error)[:300]}") from error
+        return network.eval()

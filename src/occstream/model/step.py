@@ -1,0 +1,134 @@
+"""The network: one function from a frame and a state to outputs and the next state."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from jaxtyping import Bool, Float, Int64
+from torch import Tensor, nn
+
+from occstream.data.classes import ClassSet
+from occstream.geometry.grid import Grid
+from occstream.model.backbone import ImageEncoder, Views
+from occstream.model.cameras import Cameras
+from occstream.model.config import ModelConfig
+from occstream.model.decoder import InstanceDecoder
+from occstream.model.encoder import GaussianEncoder
+from occstream.model.gaussians import GaussianHead, Gaussians
+from occstream.model.inputs import Inputs
+from occstream.model.lift import lift
+from occstream.model.memory import Memory, Motion, prune, refill, updated_confidence
+from occstream.model.panoptic import Panoptic, assemble
+from occstream.model.devices import convolution_precision
+from occstream.model.space import Space
+from occstream.model.tensors import choose, map_tensors, take_all
+from occstream.model.tracks import Findings, Tracks, move_tracks, update_tracks
+from occstream.model.volume import Fused, Fusion, Volume, VolumeEncoder
+from occstream.model.voxels import VoxelHead
+
+
+class State(NamedTuple):
+    """All that crosses time. Its shapes never change, and all zeros is the empty state."""
+
+    memory: Memory
+    tracks: Tracks
+    frames: Int64[Tensor, " b"]  # Since the memory was last empty.
+    ids_used: Int64[Tensor, " b"]
+
+
+class Perception(NamedTuple):
+    views: Views
+    volume: Volume
+    gaussians: Gaussians  # In the order of the next state's memory.
+    in_view: Bool[Tensor, "b k"]
+    coarse: Float[Tensor, "b m d"]
+
+
+class Outputs(NamedTuple):
+    perception: Perception
+    fused: Fused
+    findings: list[Findings]  # After each decoder layer.
+    query_ids: Int64[Tensor, "b slots"]  # The track that each of the first queries stood for.
+    sources: Int64[Tensor, "b slots"]  # The query behind each of the next state's track slots.
+
+
+class SGE(nn.Module):
+    movable: Bool[Tensor, " classes_and_free"]
+    thing_classes: Int64[Tensor, " things"]
+
+    def __init__(self, config: ModelConfig, grid: Grid, classes: ClassSet, *, pretrained: bool = False) -> None:
+        super().__init__()
+        self.config, self.grid, self.classes = config, grid, classes
+        self.bfloat16 = False
+        self.things = max(len(classes.things), 1)
+        self.space = space = Space(grid, config.volume_stride)
+        self.images = ImageEncoder(config, classes.free + 1, pretrained=pretrained)
+        self.volume = VolumeEncoder(config, space)
+        self.move = Motion(config.width)
+        self.encoder = GaussianEncoder(config, space)
+        self.gaussians = GaussianHead(config, classes.free)
+        self.fusion = Fusion(config, space, self.things)
+        self.decoder = InstanceDecoder(config, space, self.things)
+        self.voxels = VoxelHead(config, space, classes.free + 1)
+        self.register_buffer("movable", torch.tensor(classes.is_movable), persistent=False)
+        self.register_buffer("thing_classes", torch.tensor(classes.things, dtype=torch.int64), persistent=False)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def empty_state(self, batch: int) -> State:
+        config, zeros = self.config, torch.zeros(batch, dtype=torch.int64)
+        memory = Memory.empty(batch, config.gaussians, config.width)
+        tracks = Tracks.empty(batch, config.track_slots, config.width, self.things)
+        return map_tensors(lambda values: values.to(self.movable.device), State(memory, tracks, zeros, zeros))
+
+    def remember(self, inputs: Inputs, state: State) -> tuple[Perception, State]:
+        """Update the memory. A warm-up frame needs no more than this."""
+        state, device = self._forget(inputs, state), inputs.images.device
+        cameras = Cameras.of(inputs)
+        with convolution_precision(device, self.bfloat16):
+            views = self.images(inputs.images, cameras)
+        lifted = lift(views, self.space)
+        with convolution_precision(device, self.bfloat16):
+            volume = self.volume(lifted)
+
+        memory = self.move(state.memory, inputs.current_from_previous)
+        stays = prune(memory, self.space, int(self.config.survivor_share * self.config.gaussians), state.frames)
+        memory = refill(memory, stays, volume.response, self.space, state.frames)
+        features, coarse = self.encoder(memory, volume, views, state.frames)
+        gaussians = self.gaussians(features, memory.centres, views)
+
+        memory = memory._replace(features=features, centres=gaussians.centres, opacity=gaussians.opacity)
+        memory = map_tensors(Tensor.detach, memory)
+        in_view = cameras.sight(memory.centres).seen[:, 0]
+        movable = self.movable[gaussians.class_logits.argmax(dim=-1)]
+        memory = memory._replace(confidence=updated_confidence(memory, in_view, movable, inputs.elapsed_s))
+        tracks = move_tracks(state.tracks, inputs.current_from_previous, inputs.elapsed_s)
+        return Perception(views, volume, gaussians, in_view, coarse), State(memory, tracks, state.frames + 1, state.ids_used)
+
+    def forward(self, inputs: Inputs, state: State) -> tuple[Outputs, State]:
+        perception, state = self.remember(inputs, state)
+        views, volume, gaussians, _, coarse = perception
+        splat = gaussians.splat(gaussians.embeddings, self.space.lattice, self.config.max_scale_m)
+        with convolution_precision(inputs.images.device, self.bfloat16):
+            fused = self.fusion(volume, splat.mixed * splat.occupancy[..., None])
+        findings = self.decoder(fused, coarse, views, state.tracks)
+        latest = map_tensors(Tensor.detach, findings[-1])
+        tracks, sources, ids_used = update_tracks(state.tracks, latest, state.ids_used, self.config)
+        outputs = Outputs(perception, fused, findings, state.tracks.ids, sources)
+        return outputs, state._replace(tracks=tracks, ids_used=ids_used)
+
+    def likeliest_cells(self, fused: Fused) -> Int64[Tensor, "b n"]:
+        count = math.ceil(self.config.decoded_share * self.space.cells)
+        return fused.occupancy_logits.detach().topk(count, dim=1, sorted=False).indices
+
+    @torch.no_grad()
+    def panoptic(self, outputs: Outputs, state: State) -> Panoptic:
+        """The voxels of a step, from its outputs and the state it returned."""
+        voxels = self.voxels(self.likeliest_cells(outputs.fused), outputs.fused, outputs.perception.views)
+        findings = take_all(outputs.findings[-1], outputs.sources)
+        return assemble(voxels, state.tracks, findings, self.thing_classes, self.config.thing_voxels, self.grid.shape)
+
+    def _forget(self, inputs: Inputs, state: State) -> State:
+        """Empty the slots that start a scene or follow a long gap. Ids go on counting across a gap."""
+        stale = inputs.reset | (inputs.elapsed_s > self.config.max_gap_s)
+        emptied = choose(stale, map_tensors(torch.zeros_like, state), state)
+        return emptied._replace(ids_used=state.ids_used * ~inputs.reset)

@@ -1,0 +1,50 @@
+"""Small operations on batched tensors and on records of them."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+from jaxtyping import Bool, Float, Int64, Shaped
+from torch import Tensor
+
+Record = TypeVar("Record")
+
+
+def map_tensors(function: Callable[..., Tensor], record: Record, *others: Any) -> Record:
+    """Apply a function to each tensor of nested named tuples, together with its peers in `others`."""
+    if isinstance(record, tuple):
+        return type(record)(*(map_tensors(function, *peers) for peers in zip(record, *others, strict=True)))
+    return function(record, *others)  # type: ignore[return-value]
+
+
+def take(values: Shaped[Tensor, "b n *rest"], index: Int64[Tensor, "b m"]) -> Shaped[Tensor, "b m *rest"]:
+    """Rows of each sample. On the CPU this is several times quicker than `gather`."""
+    starts = torch.arange(len(values), device=index.device)[:, None] * values.shape[1]
+    return values.flatten(0, 1).index_select(0, (index + starts).flatten()).unflatten(0, index.shape)
+
+
+def take_all(record: Record, index: Int64[Tensor, "b m"]) -> Record:
+    return map_tensors(lambda values: take(values, index), record)
+
+
+def choose(condition: Bool[Tensor, "*lead"], chosen: Record, otherwise: Record) -> Record:
+    """`torch.where` over records, with a condition on their leading axes."""
+
+    def where(a: Tensor, b: Tensor) -> Tensor:
+        return torch.where(condition.reshape(*condition.shape, *[1] * (a.ndim - condition.ndim)), a, b)
+
+    return map_tensors(where, chosen, otherwise)
+
+
+def transform(pose: Float[Tensor, "b 4 4"], points: Float[Tensor, "b n 3"]) -> Float[Tensor, "b n 3"]:
+    return points @ pose[:, :3, :3].mT + pose[:, None, :3, 3]
+
+
+def gumbel_noise(keys: Int64[Tensor, "b n"], frame: Int64[Tensor, " b"]) -> Float[Tensor, "b n"]:
+    """Noise that depends only on a key and the frame's number, so runs repeat and one changed draw changes no other."""
+    mask = (1 << 31) - 1
+    bits = (keys ^ (keys >> 31)) + frame[:, None] * 0x3C6EF372 + 0x1B873593
+    for multiplier in (0x2C1B3C6D, 0x297A2D39, 0x45D9F3B):
+        bits = (bits & mask) * multiplier & mask
+        bits = bits ^ (bits >> 15)
+    return -torch.log(-torch.log(((bits >> 8) + 0.5) / (1 << 23)))

@@ -1,0 +1,46 @@
+"""Decoding chosen cells into voxels. Few cells are occupied, so the others are never decoded."""
+
+from typing import NamedTuple
+
+import torch
+from jaxtyping import Float, Int64
+from torch import Tensor, nn
+
+from occstream.model.backbone import Views
+from occstream.model.config import ModelConfig
+from occstream.model.depth import RELATION_CHANNELS
+from occstream.model.space import Space, to_columns
+from occstream.model.tensors import take
+from occstream.model.volume import Fused
+
+
+class Voxels(NamedTuple):
+    index: Int64[Tensor, "b p"]  # Flat, in the grid.
+    centres: Float[Tensor, "b p 3"]
+    embeddings: Float[Tensor, "b p mask"]
+    class_logits: Float[Tensor, "b p classes_and_free"]
+
+
+class VoxelHead(nn.Module):
+    def __init__(self, config: ModelConfig, space: Space, classes_and_free: int) -> None:
+        super().__init__()
+        self.space, hidden = space, config.width // 2
+        parts = space.stride**2
+        self.from_cell = nn.Linear(2 * config.volume_channels + config.width + 1, parts * hidden)
+        self.from_height = nn.Embedding(space.shape[2], parts * hidden)
+        nn.init.normal_(self.from_height.weight, std=0.1)
+        self.from_image = nn.Linear(config.volume_channels - 1 + RELATION_CHANNELS, hidden, bias=False)
+        self.mix = nn.Linear(hidden, hidden)
+        # One fixed query per class: its dot product with a voxel's embedding is that class's mask logit.
+        self.class_queries = nn.Linear(hidden, classes_and_free)
+
+    def forward(self, cells: Int64[Tensor, "b n"], fused: Fused, views: Views) -> Voxels:
+        space = self.space
+        parts = [take(values, cells).float() for values in (fused.lifted, fused.splatted, fused.mixed)]
+        column = take(to_columns(fused.bird), space.column_of(cells))
+        prior = take(fused.occupancy_logits.detach(), cells)[..., None] / 2
+        hidden = self.from_cell(torch.cat([*parts, column, prior], dim=-1)) + self.from_height(cells % space.shape[2])
+        centres = space.voxel_centres(cells)
+        hidden = self.from_image(views.look(centres)).add_(hidden.reshape(*centres.shape[:2], -1)).relu_()
+        embeddings = self.mix(hidden).relu_()
+        return Voxels(space.voxels(cells), centres, embeddings, self.class_queries(embeddings))

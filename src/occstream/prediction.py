@@ -1,0 +1,52 @@
+"""Tracking whole scenes into a prediction folder."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from occstream.data.predictions import ModelName, PredictionFolder, Track
+from occstream.data.scene import Scene
+from occstream.model.files import model_path
+from occstream.progress import Report, silent
+from occstream.result import Result
+from occstream.threads import ahead
+from occstream.tracker import Tracker
+
+
+def predict(
+    scenes: Sequence[Scene],
+    out: Path,
+    model: Path | None,
+    *,
+    device: str = "auto",
+    overwrite: bool = False,
+    report: Report = silent,
+) -> None:
+    path = model_path(model)
+    tracker, folder = Tracker.load(path, device), PredictionFolder(out)
+    scenes[0].frame(0)  # Fail on plain mistakes before writing anything.
+    name = ModelName(path.name, hashlib.sha256(path.read_bytes()).hexdigest())
+    folder.open_for(scenes, tracker.grid, tracker.classes, name, overwrite=overwrite)
+    done, total = 0, sum(map(len, scenes))
+
+    def track(scene: Scene) -> Iterator[tuple[int, list[Track]]]:
+        nonlocal done
+
+        def write(item: tuple[int, Result, np.ndarray]) -> Result:
+            index, result, observed = item
+            voxels = {"semantics": result.semantics, "instances": result.instances, "observed": observed}
+            folder.write_frame(scene, index, voxels, result.gaussians)
+            return result
+
+        results = map(tracker.step, ahead(scene.frame, range(len(scene)), 1))
+        # `observed` runs a threaded kernel, and Numba's fallback thread pool allows only one caller at a time.
+        for result in ahead(write, ((index, result, result.observed) for index, result in enumerate(results)), 1):
+            done += 1
+            report(done / total, scene.name)
+            yield result.timestamp_ns, result.tracks
+
+    for scene in scenes:
+        tracker.reset()
+        folder.write_tracks(scene, track(scene))

@@ -1,0 +1,101 @@
+"""The training recipe and the presets. This needs no PyTorch."""
+
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta
+
+from occstream.model.config import Count, ModelConfig, NonNegative, Positive, Share
+
+Whole = Annotated[int, Meta(ge=0, le=1024)]
+Several = Annotated[int, Meta(ge=1, le=1024)]
+
+
+class _Section(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class ClipConfig(_Section, frozen=True):
+    """How frames are drawn. Streams take turns, and each carries its memory from one turn to its next."""
+
+    batch_size: Several = 1
+    """Clips in a step."""
+    streams: Several = 8
+    """Batches that take turns."""
+    steps_per_clip: Several = 5
+    """Turns before a stream starts a new clip. With 1, every step has a clip of its own, as published."""
+    warmup_frames: Whole = 0
+    """Frames at a clip's start that only fill the memory, without gradients."""
+    gradient_frames: Several = 1
+    """Frames that give gradients in each step."""
+    max_interval_s: Positive = 0.55
+    """A clip takes every nth frame, with n drawn so that its frames lie at most this far apart."""
+
+
+class AugmentationConfig(_Section, frozen=True):
+    """A clip keeps one change of its ego frame; each image gets its own change of lens and colour."""
+
+    turn_degrees: NonNegative = 15.0
+    """The ego frame is mirrored, turned by quarters, and turned by up to this much more."""
+    shift_m: NonNegative = 4.0
+    """The largest shift of the ego frame in x and in y."""
+    zoom: Annotated[float, Meta(ge=1, le=4)] = 1.3
+    """Images are zoomed in or out by up to this factor."""
+    pan_degrees: Annotated[float, Meta(ge=0, le=30)] = 10.0
+    """Cameras pan by up to this much, and tilt and roll by a third of it."""
+    colour: Share = 0.3
+    """The strength of changes in brightness, contrast, saturation and tint."""
+    camera_dropout: Share = 0.03
+    """The chance that a frame goes without a given camera."""
+
+
+class LossConfig(_Section, frozen=True):
+    """The weight of each loss, and of voxels that the cameras do not see."""
+
+    depth_bins: NonNegative = 1.0
+    pixel_classes: NonNegative = 1.0
+    depth_splatting: NonNegative = 0.1
+    field_of_view: NonNegative = 0.1
+    visibility: NonNegative = 1.0
+    """Teaches opacity `mask_camera` directly. The published method has only depth splatting."""
+    gaussian_semantics: NonNegative = 1.0
+    occupancy: NonNegative = 5.0
+    voxel_classes: NonNegative = 2.0
+    voxel_dice: NonNegative = 2.0
+    centres: NonNegative = 0.5
+    query_classes: NonNegative = 0.5
+    boxes: NonNegative = 0.25
+    masks: NonNegative = 1.0
+    hidden_voxels: Share = 0.15
+    """The weight of voxels in `mask_lidar` alone, which is what rewards memory."""
+    unknown_voxels: Share = 0.02
+    """The weight of voxels in neither mask. A little keeps the space behind walls free."""
+
+
+class OptimiserConfig(_Section, frozen=True):
+    """AdamW, with a linear ramp and a cosine decay over the run's minutes or steps."""
+
+    learning_rate: Positive = 2e-3
+    backbone_share: Share = 0.25
+    """The backbone's share of the learning rate."""
+    weight_decay: NonNegative = 0.05
+    ramp_share: Share = 0.03
+    """The share of the run spent on the ramp."""
+    max_gradient_norm: Positive = 10.0
+
+
+class TrainingConfig(_Section, frozen=True):
+    model: ModelConfig = ModelConfig()
+    clips: ClipConfig = ClipConfig()
+    augmentation: AugmentationConfig = AugmentationConfig()
+    loss: LossConfig = LossConfig()
+    optimiser: OptimiserConfig = OptimiserConfig()
+    pretrained: bool = True
+    """Start the backbone from ImageNet weights, which timm downloads once."""
+    sampled_cells: Count = 5120
+    """Cells decoded to voxels for the losses of each frame."""
+    checkpoint_minutes: Positive = 2.0
+    """The time between checkpoints."""
+
+
+PRESETS = {"tiny": TrainingConfig()}

@@ -1,0 +1,97 @@
+"""Hungarian matching, and the losses on the centre heat map and the instance queries."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Bool, Float, Int64
+from scipy.optimize import linear_sum_assignment
+from torch import Tensor
+
+from occstream.model.decoder import mask_logits
+from occstream.model.space import Space
+from occstream.model.tensors import take, take_all
+from occstream.model.tracks import Findings
+from occstream.model.voxels import Voxels
+from occstream.training.scene_losses import weighted_mean
+from occstream.training.targets import ObjectTargets
+
+_CODE_WEIGHTS = (1, 1, 1, 1, 1, 1, 0.2, 0.2, 1, 1, 0.2, 0.2)
+_MATCH_MARGIN_M = 1.5
+_LOYALTY = 3.0
+_BARRED = 1e4
+
+
+class MaskTargets(NamedTuple):
+    voxels: Voxels
+    masks: Float[Tensor, "b n p"]
+    weights: Float[Tensor, "b 1 p"]
+
+
+def centre_heat(logits: Float[Tensor, "b things x y"], objects: ObjectTargets, space: Space) -> Float[Tensor, ""]:
+    """CenterNet's focal loss. A hidden object is neither asked for nor punished."""
+    batch, things, size_x, size_y = logits.shape
+    places = ((objects.codes[..., :2] - space.origin[:2]) / space.cell_size[:2]).floor()
+    places = places.clamp(min=0).minimum(space.counts[:2] - 1)
+    spread = (0.3 * objects.codes[..., 3:5].mean(-1, keepdim=True).exp() / space.cell_size[0]).clamp(min=0.8)
+    x, y = (
+        torch.exp(-0.5 * ((torch.arange(size, device=logits.device) - places[..., axis, None]) / spread).square())
+        for axis, size in enumerate((size_x, size_y))
+    )
+    bumps = (x * (objects.ids > 0)[..., None])[..., :, None] * y[..., None, :]
+    heat = (F.one_hot(objects.things, things).float().mT @ bumps.flatten(2)).clamp(max=1)
+    logits = logits.flatten(2)
+    cold = -(F.logsigmoid(-logits) * logits.sigmoid().square() * (1 - heat).square().square()).sum()
+    at_centres = take(logits.reshape(batch, -1), (objects.things * size_x + places[..., 0].long()) * size_y + places[..., 1].long())
+    hot = -(F.logsigmoid(at_centres) * (-at_centres).sigmoid().square() * objects.visible).sum()
+    return (cold + hot) / objects.visible.sum().clamp(min=4)
+
+
+@torch.no_grad()
+def match(
+    findings: Findings, masks: Float[Tensor, "b q p"], objects: ObjectTargets, truth: MaskTargets, owners: Int64[Tensor, "b q"]
+) -> tuple[Int64[Tensor, "b n"], Bool[Tensor, "b n"]]:
+    """Each object's query, and whether it has one. A track keeps its object while it stays near it."""
+    distance = (findings.boxes.centres[:, :, None, :2] - objects.codes[:, None, :, :2]).norm(dim=-1)
+    score = take(findings.class_logits.mT, objects.things).mT.sigmoid()
+    found, true = masks.sigmoid() * truth.weights, truth.masks * truth.weights
+    dice = (2 * found @ truth.masks.mT + 1) / (found.sum(-1)[:, :, None] + true.sum(-1)[:, None] + 1)
+    loyal = owners[:, :, None] == objects.ids[:, None]
+    near = distance < _MATCH_MARGIN_M + 0.3 * objects.codes[:, None, :, 3].exp()
+    allowed = near & findings.valid[..., None] & (objects.ids > 0)[:, None] & (objects.visible[:, None] | loyal)
+    cost = torch.where(allowed, distance - 2 * score - dice - _LOYALTY * loyal, _BARRED).nan_to_num(_BARRED)
+    queries = torch.zeros(objects.ids.shape, dtype=torch.int64)
+    matched = torch.zeros_like(queries, dtype=torch.bool)
+    for sample, costs in enumerate(cost.cpu()):
+        rows, columns = map(torch.from_numpy, linear_sum_assignment(costs))
+        queries[sample, columns], matched[sample, columns] = rows, costs[rows, columns] < _BARRED
+    return queries.to(cost.device), matched.to(cost.device)
+
+
+def query_losses(
+    findings: Findings, objects: ObjectTargets, truth: MaskTargets, owners: Int64[Tensor, "b q"]
+) -> tuple[dict[str, Float[Tensor, ""]], Int64[Tensor, "b q"]]:
+    """The losses of one decoder layer, and the id of the object matched with each query, or 0."""
+    with torch.no_grad():
+        all_masks = mask_logits(findings, truth.voxels.embeddings, truth.voxels.centres)
+    queries, matched = match(findings, all_masks, objects, truth, owners)
+    chosen = take_all(findings, queries)
+
+    logits = findings.class_logits
+    wanted = torch.zeros_like(logits).flatten(1).scatter_add(1, queries * logits.shape[-1] + objects.things, matched.float())
+    wanted = wanted.view_as(logits)
+    focal = F.binary_cross_entropy_with_logits(logits, wanted, reduction="none") * (logits.sigmoid() - wanted).square()
+
+    known = ~objects.codes.isnan()
+    errors = (chosen.codes - objects.codes.nan_to_num()).abs() * known @ logits.new_tensor(_CODE_WEIGHTS)
+
+    masks = mask_logits(chosen, truth.voxels.embeddings, truth.voxels.centres)
+    found, size = masks.sigmoid() * truth.weights, (truth.masks * truth.weights).sum(-1)
+    dice = 1 - (2 * (found * truth.masks).sum(-1) + 1) / (found.sum(-1) + size + 1)
+    entropy = F.binary_cross_entropy_with_logits(masks, truth.masks, truth.weights, reduction="none").sum(-1) / (size + 20)
+    losses = {
+        "query_classes": (focal * findings.valid[..., None]).sum() / matched.sum().clamp(min=4),
+        "boxes": weighted_mean(errors, matched),
+        "masks": weighted_mean(dice + 0.5 * entropy, matched),
+    }
+    return losses, torch.zeros_like(owners).scatter_add(1, queries, objects.ids * matched)

@@ -1,0 +1,84 @@
+"""All the losses of one frame."""
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Float, Int64
+from torch import Tensor
+
+from occstream.model.step import SGE, Outputs, State
+from occstream.model.tensors import take, take_all
+from occstream.model.voxels import Voxels
+from occstream.training import scene_losses
+from occstream.training.config import TrainingConfig
+from occstream.training.instance_losses import MaskTargets, centre_heat, query_losses
+from occstream.training.targets import Targets
+
+_MASK_SHARE = 0.125
+_THING_PIXEL_WEIGHT = 2.0
+
+
+def frame_losses(
+    model: SGE, outputs: Outputs, state: State, targets: Targets, owners: Int64[Tensor, "b slots"], config: TrainingConfig
+) -> tuple[dict[str, Float[Tensor, ""]], Int64[Tensor, "b slots"]]:
+    """Unweighted losses by name, and the true id that each of `state`'s track slots now follows.
+
+    `owners` is the same for the state that the step began with.
+    """
+    space, perception, free = model.space, outputs.perception, model.classes.free
+    is_thing = torch.as_tensor(model.classes.is_thing, device=owners.device)
+    by_status = torch.tensor([0, config.loss.unknown_voxels, config.loss.hidden_voxels, 1], device=owners.device)
+    cell_classes, cell_weights = _cell_targets(model, targets, by_status)
+    occupied = cell_classes != free
+    occupancy = F.binary_cross_entropy_with_logits(outputs.fused.occupancy_logits, occupied.float(), reduction="none")
+
+    # The voxel head learns on the cells that it would be given in use, and on those that it should be given.
+    pool = occupied.scatter(1, model.likeliest_cells(outputs.fused), True)
+    chances = cell_weights * pool * torch.where(is_thing[cell_classes], 3, 1)
+    keys = (chances + 1e-9) / -torch.rand_like(chances).log()
+    cells = keys.topk(min(config.sampled_cells, space.cells), dim=1, sorted=False).indices
+    voxels = model.voxels(cells, outputs.fused, perception.views)
+    classes, instances, status = take_all(targets.voxels, voxels.index)
+    classes, weights = classes.long(), by_status[status.long()]
+    entropy, dice = scene_losses.voxel_classes(voxels.class_logits, classes, weights)
+
+    losses = {
+        "depth_bins": scene_losses.depth_bins(perception.views, targets.pixels, model.grid.voxel_size),
+        "pixel_classes": scene_losses.pixel_classes(
+            perception.views, targets.pixels, torch.where(is_thing, _THING_PIXEL_WEIGHT, 1)
+        ),
+        "depth_splatting": scene_losses.depth_splatting(perception, targets.pixels, space),
+        "field_of_view": scene_losses.field_of_view(perception, state.memory.age == 0),
+        "visibility": scene_losses.visibility(perception, targets.voxels, space),
+        "gaussian_semantics": scene_losses.gaussian_semantics(
+            perception, cell_classes, cell_weights, space, model.config.max_scale_m
+        ),
+        "occupancy": scene_losses.weighted_mean(occupancy, cell_weights),
+        "voxel_classes": entropy,
+        "voxel_dice": dice,
+        "centres": centre_heat(outputs.fused.centre_logits, targets.objects, space),
+    }
+
+    # Masks only share out thing voxels, so only those teach them; one without an id says nothing.
+    truth = _mask_targets(voxels, instances, weights.sqrt() * (instances != 0), targets)
+    owners = F.pad(owners * (outputs.query_ids > 0), (0, outputs.findings[0].valid.shape[1] - owners.shape[1]))
+    for findings in outputs.findings:
+        layer_losses, matched_ids = query_losses(findings, targets.objects, truth, owners)
+        for name, value in layer_losses.items():
+            losses[name] = losses.get(name, 0) + value / len(outputs.findings)
+    return losses, torch.where(matched_ids > 0, matched_ids, owners).gather(1, outputs.sources)
+
+
+def _cell_targets(
+    model: SGE, targets: Targets, by_status: Float[Tensor, "4"]
+) -> tuple[Int64[Tensor, "b cells"], Float[Tensor, "b cells"]]:
+    """A cell is occupied if any of its voxels is, and as well known as the best known of them."""
+    (x, y, z), stride = model.space.shape, model.space.stride
+    semantics, _, status = (values.reshape(-1, x, stride, y, stride, z) for values in targets.voxels)
+    return semantics.amin(dim=2).amin(dim=3).flatten(1).long(), by_status[status.amax(dim=2).amax(dim=3).flatten(1).long()]
+
+
+def _mask_targets(voxels: Voxels, instances: Tensor, weights: Float[Tensor, "b p"], targets: Targets) -> MaskTargets:
+    count = max(int(_MASK_SHARE * weights.shape[1]), 1)
+    chosen = (weights * (1 + torch.rand_like(weights))).topk(count, dim=1, sorted=False).indices
+    masks = take(instances, chosen)[:, None] == targets.objects.ids[..., None]
+    return MaskTargets(take_all(voxels, chosen), masks.float(), take(weights, chosen)[:, None])

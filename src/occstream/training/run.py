@@ -1,0 +1,145 @@
+"""A training run and its folder."""
+
+import hashlib
+import logging
+import math
+import pickle
+import time
+import warnings
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.plugins.environments import LightningEnvironment
+
+from occstream.data.scene import Scene
+from occstream.data.scenes import labelled
+from occstream.errors import InputError, blame
+from occstream.files import atomic, visible_entries, write_json
+from occstream.model.devices import choose_device
+from occstream.model.files import MODEL_FILE, load_model, model_path, save_model
+from occstream.model.step import SGE
+from occstream.progress import Report, silent
+from occstream.training.config import TrainingConfig
+from occstream.training.loop import Budget, Training
+
+RUN_VERSION = 1
+RUN_FILE, CHECKPOINT_FILE = "run.json", "checkpoint.ckpt"
+_LOG_EVERY_STEPS = 20
+
+
+def train(
+    scenes: Sequence[Scene],
+    out: Path,
+    config: TrainingConfig,
+    budget: Budget,
+    *,
+    seed: int = 0,
+    init: Path | None = None,
+    device: str = "auto",
+    report: Report = silent,
+) -> Training:
+    """Train until the budget, counted over all sittings, is spent. The same call again resumes."""
+    scenes, chosen = labelled(scenes), choose_device(device)
+    identity = _identity(scenes, config, seed, init)
+    _check_folder(out, identity)
+    checkpoint = out / CHECKPOINT_FILE
+    resuming = checkpoint.exists()
+    if resuming:
+        with blame(f"{checkpoint}: is damaged; remove it to start again", RuntimeError, EOFError, pickle.UnpicklingError):
+            torch.load(checkpoint, map_location="cpu", weights_only=True, mmap=True)
+    torch.manual_seed(seed)
+    model = SGE(config.model, scenes[0].grid, scenes[0].classes, pretrained=config.pretrained and not (init or resuming))
+    if init and not resuming:
+        _start_from(init, model)
+    scenes[0].frame(0), scenes[0].labels(0), scenes[0].boxes(0)  # Fail on plain mistakes before writing anything.
+    write_json(out / RUN_FILE, identity | {"occstream": version("occstream")})
+
+    training, keeper = Training(model.train(), scenes, config, budget, seed), _Keeper(out, report)
+    logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module=r"lightning\.")  # Advice on workers and epochs that does not apply.
+        trainer = Trainer(
+            accelerator=chosen.type,
+            devices=1 if chosen.index is None else [chosen.index],
+            plugins=[LightningEnvironment()],
+            max_epochs=-1,
+            logger=TensorBoardLogger(out, name="logs", version="", default_hp_metric=False),
+            callbacks=[keeper],
+            enable_checkpointing=False,
+            enable_progress_bar=False,
+            enable_model_summary=False,
+        )
+        trainer.fit(training, ckpt_path=checkpoint if resuming else None, weights_only=True)
+    keeper.save(trainer, training)
+    return training
+
+
+class _Keeper(Callback):
+    """Reports, logs and saves. It stands in for Lightning's own bar and checkpoints, which count in epochs."""
+
+    def __init__(self, out: Path, report: Report) -> None:
+        self._out, self._report, self._saved = out, report, time.monotonic()
+        self._recent: list[dict[str, float]] = []
+        self._loss = math.nan
+
+    def on_train_batch_end(self, trainer: Trainer, training: LightningModule, outputs: Any, *_: Any, **__: Any) -> None:
+        assert isinstance(training, Training) and trainer.logger
+        self._recent.append(outputs["figures"])
+        if len(self._recent) == _LOG_EVERY_STEPS or math.isnan(self._loss):
+            means = {name: sum(row[name] for row in self._recent) / len(self._recent) for name in self._recent[0]}
+            trainer.logger.log_metrics(means, training.steps_done)
+            self._recent, self._loss = [], means["loss/total"]
+        self._report(training.share_done, f"step {training.steps_done}, loss {self._loss:.2f}")
+        if time.monotonic() - self._saved > 60 * training.config.checkpoint_minutes:
+            self.save(trainer, training)
+
+    def save(self, trainer: Trainer, training: Training) -> None:
+        with atomic(self._out / CHECKPOINT_FILE) as partial:
+            trainer.save_checkpoint(partial, weights_only=False)
+        save_model(training.model, self._out / MODEL_FILE)
+        self._saved = time.monotonic()
+
+
+def _identity(scenes: Sequence[Scene], config: TrainingConfig, seed: int, init: Path | None) -> dict[str, Any]:
+    """What must be the same for a run to resume."""
+    frames = hashlib.sha256(repr([(scene.name, scene.timestamps_ns.tolist()) for scene in scenes]).encode())
+    identity = {
+        "version": RUN_VERSION,
+        "config": config,
+        "seed": seed,
+        "data": {"frames": sum(map(len, scenes)), "sha256": frames.hexdigest()},
+        "grid": scenes[0].grid,
+        "classes": scenes[0].classes,
+        "init": hashlib.sha256(model_path(init).read_bytes()).hexdigest() if init else None,
+    }
+    return msgspec.json.decode(msgspec.json.encode(identity))
+
+
+def _check_folder(out: Path, identity: dict[str, Any]) -> None:
+    if not (out / RUN_FILE).exists():
+        if out.is_file() or visible_entries(out):
+            raise InputError(f"{out}: already holds something that is not a training run; choose another --out")
+        return
+    with blame(out / RUN_FILE, msgspec.DecodeError):
+        stored = msgspec.json.decode((out / RUN_FILE).read_bytes(), type=dict)
+    if differing := [name for name, value in identity.items() if stored.get(name) != value]:
+        raise InputError(
+            f"{out}: holds a run that differs in {' and '.join(differing)}; "
+            "repeat its command to resume it, or choose another --out"
+        )
+
+
+def _start_from(init: Path, model: SGE) -> None:
+    source = load_model(init)
+    if source.classes != model.classes:
+        raise InputError(f"{init}: was trained for other classes than the data has; train without --init")
+    try:
+        model.load_state_dict(source.state_dict())
+    except RuntimeError as error:
+        raise InputError(f"{init}: its layers do not fit this config and grid; give the options it was trained with") from error
