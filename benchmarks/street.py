@@ -42,7 +42,10 @@ def main(data, model, *ranges):
         scores, (opacity, distance, visible) = track(tracker, scene)
         print(f"{frames}: STQ {scores.stq:.1f}, AQ {scores.aq:.1f}, mIoU {scores.miou:.1f}, IoU {scores.iou:.1f}")
         print("  " + ", ".join(f"{name} {iou:.0f}" for name, iou in scores.class_iou.items()))
-        print(f"  AUROC of opacity {auroc(opacity, visible > 0):.3f}, of nearness {auroc(-distance, visible > 0):.3f}", end="")
+        print(
+            f"  AUROC of opacity {auroc(opacity, visible > 0):.3f}, of nearness {auroc(-distance, visible > 0):.3f}",
+            end="",
+        )
         print(f" ({visible.mean():.0%} of {len(visible)} visible)")
         black, grey = (track(tracker, scene, level)[0].stq for level in (0, 128))
         print(f"  STQ with black images {black:.1f}, with grey {grey:.1f}")

@@ -19,7 +19,9 @@ def cloud(seed, batch, count, dtype=torch.float64):
     rotations = torch.linalg.qr(torch.randn(batch, count, 3, 3, dtype=dtype)).Q
     factors = rotations / (0.15 + 0.85 * torch.rand(batch, count, 1, 3, dtype=dtype))
     weights = (1.2 * torch.rand(batch, count, dtype=dtype)).clamp(max=1)
-    return [tensor.requires_grad_() for tensor in (centres, factors, weights, torch.randn(batch, count, 5, dtype=dtype))]
+    return [
+        tensor.requires_grad_() for tensor in (centres, factors, weights, torch.randn(batch, count, 5, dtype=dtype))
+    ]
 
 
 def rays(batch, dtype=torch.float64):
@@ -49,8 +51,12 @@ def test_kernels_match_their_twins_in_values_and_gradients(seed, batch, count, d
     def exactly(twin, tensors, *rest):
         return [output.to(dtype) for output in twin(*(tensor.double() for tensor in tensors), *rest)]
 
-    assert_twins(lambda *g: splat(*g, LATTICE, 1.0), lambda *g: exactly(splat_torch, g, LATTICE, 1.0), leaves, tolerance)
-    assert_twins(lambda *g: depth_op(*g, *cast), lambda *g: exactly(render_depth_torch, g + cast), leaves[:3], tolerance)
+    assert_twins(
+        lambda *g: splat(*g, LATTICE, 1.0), lambda *g: exactly(splat_torch, g, LATTICE, 1.0), leaves, tolerance
+    )
+    assert_twins(
+        lambda *g: depth_op(*g, *cast), lambda *g: exactly(render_depth_torch, g + cast), leaves[:3], tolerance
+    )
 
 
 def test_the_comparison_rejects_a_wrong_gradient():

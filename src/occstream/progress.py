@@ -19,8 +19,16 @@ def silent(share: float, note: str) -> None:
 @contextmanager
 def progress(title: str) -> Iterator[Report]:
     console, logged = Console(stderr=True), time.monotonic()
-    columns = title, BarColumn(), TaskProgressColumn(), TimeRemainingColumn(), TextColumn("{task.description}", markup=False)
-    with Progress(*columns, console=console, disable=not console.is_terminal, refresh_per_second=2, transient=True) as bar:
+    columns = (
+        title,
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeRemainingColumn(),
+        TextColumn("{task.description}", markup=False),
+    )
+    with Progress(
+        *columns, console=console, disable=not console.is_terminal, refresh_per_second=2, transient=True
+    ) as bar:
         task = bar.add_task("", total=1)
 
         def report(share: float, note: str) -> None:

@@ -58,7 +58,7 @@ class Tracker:
         previous = self._previous if scene == self._scene else None
         if previous and frame.timestamp_ns <= previous.timestamp_ns:
             raise InputError(
-                f"scene {frame.scene!r}: frame {frame.timestamp_ns} is not later than the last, {previous.timestamp_ns}; "
+                f"scene {frame.scene!r}: frame {frame.timestamp_ns} is not later than {previous.timestamp_ns}; "
                 "give frames in order of time, or call reset() to start again"
             )
         sample = Sample.of(frame, previous, self.model.config)
@@ -69,7 +69,14 @@ class Tracker:
 
         decoded, memory = outputs.perception.gaussians, state.memory
         classes = decoded.class_logits.argmax(dim=-1).to(torch.uint8)
-        gaussians = (*decoded[:3], memory.opacity, memory.confidence, classes, memory.age.int(), outputs.perception.in_view)
+        gaussians = (
+            *decoded[:3],
+            memory.opacity,
+            memory.confidence,
+            classes,
+            memory.age.int(),
+            outputs.perception.in_view,
+        )
         result = Result(
             semantics=semantics,  # type: ignore[arg-type]
             instances=instances,  # type: ignore[arg-type]

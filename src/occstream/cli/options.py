@@ -15,7 +15,9 @@ if TYPE_CHECKING:
 
 Options = TypeVar("Options")
 
-Data = Annotated[Path, tyro.conf.Positional, tyro.conf.arg(metavar="DATA", help="A recording, or a folder of recordings.")]
+Data = Annotated[
+    Path, tyro.conf.Positional, tyro.conf.arg(metavar="DATA", help="A recording, or a folder of recordings.")
+]
 Device = Annotated[str, tyro.conf.arg(metavar="DEVICE", help="cpu, cuda or cuda:N. auto takes a GPU if there is one.")]
 
 

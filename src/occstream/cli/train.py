@@ -47,7 +47,10 @@ def run(arguments: Sequence[str]) -> None:
         config = msgspec.convert(msgspec.to_builtins(options.config), TrainingConfig)
     if options.minutes is not None and options.steps is not None:
         raise InputError("give --minutes or --steps, not both")
-    if not all(0 < value < math.inf for value in (options.minutes, options.steps) if value is not None) or options.seed < 0:
+    if (
+        not all(0 < value < math.inf for value in (options.minutes, options.steps) if value is not None)
+        or options.seed < 0
+    ):
         raise InputError("--minutes and --steps must be positive, and --seed not negative")
     if not options.data:
         raise InputError("name at least one recording, or folder of recordings, to train on")
@@ -62,6 +65,13 @@ def run(arguments: Sequence[str]) -> None:
     budget = Budget(steps=options.steps) if options.steps else Budget(seconds=60 * (options.minutes or DEFAULT_MINUTES))
     with progress("Training") as report:
         done = train(
-            scenes, options.out, config, budget, seed=options.seed, init=options.init, device=options.device, report=report
+            scenes,
+            options.out,
+            config,
+            budget,
+            seed=options.seed,
+            init=options.init,
+            device=options.device,
+            report=report,
         )
     print(f"Trained {done.steps_done} steps in {done.seconds_done / 60:.1f} minutes: {options.out / MODEL_FILE}")

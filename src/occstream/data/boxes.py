@@ -25,7 +25,9 @@ class Boxes(NamedTuple):
 
     @classmethod
     def none(cls) -> "Boxes":
-        return cls(np.zeros(0, int), np.zeros(0, int), np.zeros((0, 3)), np.zeros((0, 3)), np.zeros(0), np.zeros((0, 3)))
+        return cls(
+            np.zeros(0, int), np.zeros(0, int), np.zeros((0, 3)), np.zeros((0, 3)), np.zeros(0), np.zeros((0, 3))
+        )
 
     def select(self, rows: Int[np.ndarray, " m"] | Bool[np.ndarray, " n"] | slice) -> "Boxes":
         return Boxes(*(column[rows] for column in self))

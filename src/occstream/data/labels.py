@@ -28,7 +28,9 @@ def read_labels(path: Path, grid: Grid, classes: ClassSet, *, with_lidar_mask: b
     return Labels(arrays["semantics"], arrays["instances"], arrays["mask_camera"] != 0, mask_lidar)
 
 
-def read_voxels(path: Path, grid: Grid, classes: ClassSet, required: list[str], optional: list[str]) -> dict[str, np.ndarray]:
+def read_voxels(
+    path: Path, grid: Grid, classes: ClassSet, required: list[str], optional: list[str]
+) -> dict[str, np.ndarray]:
     """`semantics`, `instances` and other arrays of the grid's shape, checked."""
     arrays = read_arrays(path, ["semantics", "instances", *required], optional)
     with blame(path):

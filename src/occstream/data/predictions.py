@@ -72,7 +72,9 @@ class PredictionFolder:
             if not isinstance(document, dict) or not {"version", "scenes", "model"} <= document.keys():
                 return None
             if document["version"] != PREDICTIONS_VERSION:
-                raise InputError(f"is format version {document['version']}, not {PREDICTIONS_VERSION}; upgrade occstream")
+                raise InputError(
+                    f"is format version {document['version']}, not {PREDICTIONS_VERSION}; upgrade occstream"
+                )
             return msgspec.convert(document, Meta)
 
     def check_covers(self, scenes: Sequence[Scene]) -> None:
@@ -82,7 +84,9 @@ class PredictionFolder:
         meta = self.meta()
         for scene in scenes:
             if meta and (meta.grid != scene.grid or meta.classes.names != scene.classes.names):
-                raise InputError(f"{self.root / META_FILE}: the model's grid or classes differ from those of {scene.path}")
+                raise InputError(
+                    f"{self.root / META_FILE}: the model's grid or classes differ from those of {scene.path}"
+                )
         paths = [self.frame_path(scene, index) for scene in scenes for index in range(len(scene))]
         if missing := [path for path in paths if not path.exists()]:
             raise InputError(
@@ -99,14 +103,20 @@ class PredictionFolder:
         arrays = read_arrays(self.frame_path(scene, index), [], keys)
         return GaussianArrays(*(arrays[key] for key in keys)) if len(arrays) == len(keys) else None
 
-    def open_for(self, scenes: Sequence[Scene], grid: Grid, classes: ClassSet, model: ModelName, *, overwrite: bool) -> None:
+    def open_for(
+        self, scenes: Sequence[Scene], grid: Grid, classes: ClassSet, model: ModelName, *, overwrite: bool
+    ) -> None:
         """Make the folder ready, without touching a user's files or mixing the output of two runs."""
         spans = {scene.name: (scene.frame_name(0), scene.frame_name(len(scene) - 1)) for scene in scenes}
         old = self.meta()
         known = {*old.scenes, META_FILE} if old else set()
-        strangers = [path for path in visible_entries(self.root) if path.name not in known and (not old or path.name in spans)]
+        strangers = [
+            path for path in visible_entries(self.root) if path.name not in known and (not old or path.name in spans)
+        ]
         if self.root.is_file() or strangers:
-            raise InputError(f"{self.root}: already holds files that are not occstream's predictions; choose another --out")
+            raise InputError(
+                f"{self.root}: already holds files that are not occstream's predictions; choose another --out"
+            )
         if old:
             other_model = old.model.sha256 != model.sha256
             stale = [name for name, span in old.scenes.items() if other_model or spans.get(name, span) != span]
@@ -128,7 +138,10 @@ class PredictionFolder:
 
     def write_tracks(self, scene: Scene, frames: Iterable[tuple[int, Sequence[Track]]]) -> None:
         """`frames` is consumed as it is written, so a long drive takes no more memory than a short one."""
-        with atomic(self.root / scene.name / TRACKS_FILE) as partial, partial.open("w", newline="", encoding="utf-8") as file:
+        with (
+            atomic(self.root / scene.name / TRACKS_FILE) as partial,
+            partial.open("w", newline="", encoding="utf-8") as file,
+        ):
             table = csv.writer(file)
             table.writerow([*BOX_COLUMNS, "score", "vx", "vy"])
             for timestamp_ns, tracks in frames:

@@ -59,12 +59,16 @@ class Recording(Scene):
         intervals = np.diff(self.timestamps_ns)
         self._tolerance_ns = np.median(intervals) / 2 if len(intervals) else np.inf
         if 2 * self._tolerance_ns < _MIN_FRAME_INTERVAL_NS:
-            raise InputError(f"{path}: frames lie {2 * self._tolerance_ns:.0f} ns apart; timestamps must be nanoseconds")
+            raise InputError(
+                f"{path}: frames lie {2 * self._tolerance_ns:.0f} ns apart; timestamps must be nanoseconds"
+            )
 
     def frame(self, index: int) -> Frame:
         time = int(self.timestamps_ns[index])
         if not any(files.paths for files in self._images.values()):
-            raise InputError(f"{self.path / 'images'}: has no images for the cameras of rig.yaml, {list(self.rig.cameras)}")
+            raise InputError(
+                f"{self.path / 'images'}: has no images for the cameras of rig.yaml, {list(self.rig.cameras)}"
+            )
         images, poses = {}, {}
         for name, files in self._images.items():
             if (fired := self._nearest(files.times_ns, time)) is not None:
@@ -114,7 +118,9 @@ class Recording(Scene):
             times = Table(self.path / "frames.csv", ["timestamp"]).increasing_order()[0]
             shots = [files.times_ns for files in self._images.values() if files.paths]
             if shots and all(shot[-1] < times[0] - 10**9 or shot[0] > times[-1] + 10**9 for shot in shots):
-                raise InputError(f"{self.path / 'frames.csv'}: no image lies near its times; use nanoseconds on one clock")
+                raise InputError(
+                    f"{self.path / 'frames.csv'}: no image lies near its times; use nanoseconds on one clock"
+                )
             return times
         times = max((files.times_ns for files in self._images.values()), key=len, default=np.zeros(0, np.int64))
         if not len(times) and not self._labels.paths:

@@ -67,7 +67,9 @@ class _Camera(_Mount):
     def camera(self) -> Camera:
         lens = self.distortion
         if lens and (any(lens.coefficients) or lens.model.lower() not in ("plumb_bob", "rational_polynomial")):
-            raise InputError(f"{lens.model} distortion is not supported; undistort the images and give their calibration")
+            raise InputError(
+                f"{lens.model} distortion is not supported; undistort the images and give their calibration"
+            )
         return Camera(self.width, self.height, self.fx, self.fy, self.cx, self.cy, self.pose())
 
 
@@ -79,7 +81,7 @@ class _Class(_Section):
 
 class _Rig(_Section):
     version: int = RECORDING_VERSION
-    cameras: dict[str, Any] = {}  # noqa: RUF012
+    cameras: dict[str, Any] = {}
     classes: str | list[str | _Class] = "occ3d-nuscenes"
     lidar: _Mount | None = None
     grid: Grid = Grid()
@@ -162,5 +164,7 @@ def _class_set(classes: str | list[str | _Class]) -> ClassSet:
     return ClassSet(
         names=tuple(entry.name for entry in entries),
         things=tuple(index for index, entry in enumerate(entries) if entry.thing),
-        movable=tuple(i for i, entry in enumerate(entries) if (entry.thing if entry.movable is None else entry.movable)),
+        movable=tuple(
+            i for i, entry in enumerate(entries) if (entry.thing if entry.movable is None else entry.movable)
+        ),
     )

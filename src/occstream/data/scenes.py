@@ -8,7 +8,6 @@ from occstream.data.scene import Scene
 from occstream.errors import InputError
 from occstream.files import visible_entries
 
-
 # A folder with poses but no rig is a broken recording, to be reported and not passed over.
 _RECORDING_PARTS = ("rig.yaml", "poses.csv")
 

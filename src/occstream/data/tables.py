@@ -45,7 +45,9 @@ class Table:
             try:
                 values.append(convert(row[place].strip()))
             except (ValueError, KeyError, ArithmeticError) as error:
-                raise InputError(f"{self.path}: line {line}: {column} is {row[place]!r}; expected {expected}") from error
+                raise InputError(
+                    f"{self.path}: line {line}: {column} is {row[place]!r}; expected {expected}"
+                ) from error
         return values
 
     def numbers(self, *columns: str) -> Float64[np.ndarray, "rows columns"]:
@@ -55,7 +57,9 @@ class Table:
         return np.array(self.parse(column, _whole, expected), dtype=np.int64)
 
     def timestamps(self) -> Int64[np.ndarray, " rows"]:
-        return self.integers("timestamp", "whole nanoseconds with every digit (spreadsheets round them unless kept as text)")
+        return self.integers(
+            "timestamp", "whole nanoseconds with every digit (spreadsheets round them unless kept as text)"
+        )
 
     def increasing_order(self) -> tuple[Int64[np.ndarray, " rows"], Int64[np.ndarray, " rows"]]:
         """The sorted timestamps, which must differ, and the row of each."""
@@ -64,7 +68,9 @@ class Table:
             raise InputError(f"{self.path}: has no rows below its header")
         order = np.argsort(times, kind="stable")
         for repeat in order[1:][np.diff(times[order]) == 0]:
-            raise InputError(f"{self.path}: line {self.line_numbers[repeat]} repeats timestamp {times[repeat]}; keep one")
+            raise InputError(
+                f"{self.path}: line {self.line_numbers[repeat]} repeats timestamp {times[repeat]}; keep one"
+            )
         return times[order], order
 
 

@@ -32,7 +32,9 @@ class Camera:
     def from_matrix(cls, width: int, height: int, intrinsics: ArrayLike, ego_from_camera: ArrayLike) -> "Camera":
         """From a 3×3 camera matrix, or a 3×4 one whose last column shifts the camera, as in a stereo pair."""
         matrix = np.array(intrinsics, dtype=np.float64)
-        if matrix.shape not in ((3, 3), (3, 4)) or not np.allclose(matrix[[0, 1, 2, 2, 2], [1, 0, 0, 1, 2]], [0] * 4 + [1]):
+        if matrix.shape not in ((3, 3), (3, 4)) or not np.allclose(
+            matrix[[0, 1, 2, 2, 2], [1, 0, 0, 1, 2]], [0] * 4 + [1]
+        ):
             raise InputError("intrinsics must be 3×3 or 3×4, starting [[fx, 0, cx], [0, fy, cy], [0, 0, 1]]")
         fx, fy, cx, cy = matrix[[0, 1, 0, 1], [0, 1, 2, 2]].tolist()
         camera = cls(width, height, fx, fy, cx, cy, checked_pose(ego_from_camera, "ego_from_camera"))

@@ -15,7 +15,9 @@ _RAYS_PER_RADIAN = 40
 _MAX_RAYS_ACROSS = 160
 
 
-def visible_voxels(occupied: Bool[np.ndarray, "x y z"], grid: Grid, cameras: Iterable[Camera]) -> Bool[np.ndarray, "x y z"]:
+def visible_voxels(
+    occupied: Bool[np.ndarray, "x y z"], grid: Grid, cameras: Iterable[Camera]
+) -> Bool[np.ndarray, "x y z"]:
     """Free voxels in front of the first surface in some image, and the occupied voxels that touch them."""
     clear = np.zeros(grid.shape, dtype=bool)
     ego_from_index = rigid(np.eye(3) * grid.voxel_size, grid.centres(np.zeros(3, dtype=int)))

@@ -43,9 +43,12 @@ class Scorer:
     def add(self, labels: Labels, semantics: UInt8[np.ndarray, "x y z"], instances: Int[np.ndarray, "x y z"]) -> None:
         free = self._classes.free
         # Voxels that are free on both sides enter no score, and they are nine in ten.
-        counted = np.flatnonzero(labels.mask_camera & ((labels.semantics != free) | (semantics != free) | (instances != 0)))
+        counted = np.flatnonzero(
+            labels.mask_camera & ((labels.semantics != free) | (semantics != free) | (instances != 0))
+        )
         true_class, true_id, found_class, found_id = (
-            array.ravel()[counted].astype(np.int64) for array in (labels.semantics, labels.instances, semantics, instances)
+            array.ravel()[counted].astype(np.int64)
+            for array in (labels.semantics, labels.instances, semantics, instances)
         )
         pairs = true_class * (free + 1) + found_class
         self._confusion += np.bincount(pairs, minlength=self._confusion.size).reshape(self._confusion.shape)

@@ -31,7 +31,9 @@ class Views(NamedTuple):
         views = self.cameras.present.shape[1]
         view, across, down, depth, seen = self.cameras.sight(points.detach())
         maps = torch.cat([self.context, self.depth.detach()], dim=1)
-        context, packed = sample_views(maps, views, view, across, down).split([self.context.shape[1], 3 * COMPONENTS], 1)
+        context, packed = sample_views(maps, views, view, across, down).split(
+            [self.context.shape[1], 3 * COMPONENTS], 1
+        )
         relation = DepthMixture.unpack(packed.detach()).relation(depth[:, None].clamp(min=0.1))
         return (torch.cat([context, relation], dim=1)[:, :, 0] * seen).mT
 
@@ -117,4 +119,6 @@ def _horizon_code(cameras: Cameras, height: int, width: int) -> Float[Tensor, "b
     with torch.autocast(cameras.focal.device.type, enabled=False):
         fall = -cameras.rays(height, width)[:, :, 2] * cameras.focal[..., 1:]
         nearness = (fall / cameras.position[..., 2:].clamp(min=0.05)).reshape(-1, height, width)
-        return torch.stack([-nearness.clamp(min=0.015).log() - 2, (3 * nearness).clamp(-4, 4), torch.tanh(20 * nearness)], -1)
+        return torch.stack(
+            [-nearness.clamp(min=0.015).log() - 2, (3 * nearness).clamp(-4, 4), torch.tanh(20 * nearness)], -1
+        )

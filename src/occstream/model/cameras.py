@@ -35,7 +35,9 @@ class Cameras(NamedTuple):
         fx, fy, cx, cy = inputs.intrinsics.unbind(-1)
         focal = torch.stack([2 * fx / width, 2 * fy / height], dim=-1)
         centre = torch.stack([(2 * cx + 1) / width - 1, (2 * cy + 1) / height - 1], dim=-1)
-        return cls(focal, centre, inputs.ego_from_camera[..., :3, :3], inputs.ego_from_camera[..., :3, 3], inputs.present)
+        return cls(
+            focal, centre, inputs.ego_from_camera[..., :3, :3], inputs.ego_from_camera[..., :3, 3], inputs.present
+        )
 
     def rays(self, height: int, width: int) -> Float[Tensor, "b views 3 pixels"]:
         """Ego-frame directions, at unit depth, through the pixels of a map of this size."""
@@ -47,7 +49,9 @@ class Cameras(NamedTuple):
     def project(self, points: Float[Tensor, "b #views n 3"]) -> tuple[Tensor, Tensor, Tensor]:
         """Across, down and depth in every camera, each [b, views, n]."""
         axes = self.rotation.mT
-        rows = torch.cat([self.focal[..., None] * axes[:, :, :2] + self.centre[..., None] * axes[:, :, 2:], axes[:, :, 2:]], 2)
+        rows = torch.cat(
+            [self.focal[..., None] * axes[:, :, :2] + self.centre[..., None] * axes[:, :, 2:], axes[:, :, 2:]], 2
+        )
         across, down, depth = (rows @ points.mT - rows @ self.position[..., None]).unbind(2)
         inverse = depth.clamp(min=1e-3).reciprocal()
         return across * inverse, down * inverse, depth

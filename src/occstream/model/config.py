@@ -21,7 +21,7 @@ class ModelConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     """The network. The defaults are the `tiny` preset."""
 
     # A plain name only: timm would fetch a name with a prefix such as `hf-hub:` from elsewhere.
-    backbone: Annotated[str, Meta(pattern=r"^[\w.]+\Z")] = "resnet18.a1_in1k"
+    backbone: Annotated[str, Meta(pattern=r"^[\w.]+\Z")] = "resnet18.tv_in1k"
     """A timm model with feature maps at strides 4, 8 and 16. Later stages are dropped."""
     image_height: Pixels = 144
     """Every image is stretched to this height."""

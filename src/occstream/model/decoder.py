@@ -86,7 +86,9 @@ class InstanceDecoder(nn.Module):
         normalised = space.normalise(references)
         queries = self.seed(torch.cat([take(to_columns(fused.bird), columns), heat.sigmoid()], dim=-1))
         surprise = (starts - tracks.boxes.centres)[..., :2].tanh()
-        facts = torch.stack([claimed.float(), tracks.scores, tracks.unseen_s.tanh(), tracks.classes.sum(-1) / 5], dim=-1)
+        facts = torch.stack(
+            [claimed.float(), tracks.scores, tracks.unseen_s.tanh(), tracks.classes.sum(-1) / 5], dim=-1
+        )
         history = self.history(torch.cat([tracks.features, surprise, facts], dim=-1))
         queries = queries + self.position(normalised) + F.pad(history, (0, 0, 0, peaks.centres.shape[1]))
 

@@ -20,7 +20,10 @@ class DepthMixture(NamedTuple):
 
     @classmethod
     def from_head(
-        cls, raw: Float[Tensor, "b channels h w"], log_focal: Float[Tensor, "b 1 1 1"], log_ground: Float[Tensor, "b 1 h w"]
+        cls,
+        raw: Float[Tensor, "b channels h w"],
+        log_focal: Float[Tensor, "b 1 1 1"],
+        log_ground: Float[Tensor, "b 1 h w"],
     ) -> "DepthMixture":
         """The head and `log_ground` give depth over focal length, which is all that an image reveals."""
         logits, offsets, spreads = raw.contiguous().chunk(3, dim=1)

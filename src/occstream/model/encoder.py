@@ -61,7 +61,11 @@ class GaussianEncoder(nn.Module):
         """The memory must be in curve order. A newborn has no feature yet, so the volume's becomes its own."""
         space, centres = self.space, memory.centres
         cells = space.cell_at(centres)
-        evidence = take(volume.lifted, cells), take(to_columns(volume.bird), space.column_of(cells)), views.look(centres)
+        evidence = (
+            take(volume.lifted, cells),
+            take(to_columns(volume.bird), space.column_of(cells)),
+            views.look(centres),
+        )
         fine = memory.features + self.fine_seed(torch.cat(evidence, dim=-1)) + self.position(space.normalise(centres))
         coarse, places = self._coarse_tokens(volume, frame)
         # The half-window roll lets news cross the borders of the fine stream's windows.

@@ -24,7 +24,9 @@ def conv(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> nn.Sequen
     return nn.Sequential(convolution, nn.GroupNorm(4, outputs), nn.ReLU(inplace=True))
 
 
-def enlarge(small: Float[Tensor, "b c h w"], like: Float[Tensor, "b d height width"]) -> Float[Tensor, "b c height width"]:
+def enlarge(
+    small: Float[Tensor, "b c h w"], like: Float[Tensor, "b d height width"]
+) -> Float[Tensor, "b c height width"]:
     return F.interpolate(small, size=like.shape[-2:], mode="bilinear")
 
 

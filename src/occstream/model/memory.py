@@ -32,7 +32,9 @@ class Memory(NamedTuple):
     @classmethod
     def empty(cls, batch: int, count: int, width: int) -> "Memory":
         zeros = torch.zeros(batch, count)
-        return cls(torch.zeros(batch, count, width), torch.zeros(batch, count, 3), zeros, zeros, zeros.long(), zeros.long())
+        return cls(
+            torch.zeros(batch, count, width), torch.zeros(batch, count, 3), zeros, zeros, zeros.long(), zeros.long()
+        )
 
 
 class Motion(nn.Module):
@@ -70,7 +72,9 @@ def prune(memory: Memory, space: Space, survivors: int, frame: Int64[Tensor, " b
 
 def _ranks(values: Float[Tensor, "b k"]) -> Int64[Tensor, "b k"]:
     order = values.argsort(dim=1, stable=True)
-    return torch.empty_like(order).scatter(1, order, torch.arange(values.shape[1], device=values.device).expand_as(order))
+    return torch.empty_like(order).scatter(
+        1, order, torch.arange(values.shape[1], device=values.device).expand_as(order)
+    )
 
 
 def draw(priority: Float[Tensor, "b n"], count: int, frame: Int64[Tensor, " b"]) -> Int64[Tensor, "b count"]:
@@ -82,7 +86,11 @@ def draw(priority: Float[Tensor, "b n"], count: int, frame: Int64[Tensor, " b"])
 
 
 def refill(
-    memory: Memory, stays: Bool[Tensor, "b k"], response: Float[Tensor, "b cells"], space: Space, frame: Int64[Tensor, " b"]
+    memory: Memory,
+    stays: Bool[Tensor, "b k"],
+    response: Float[Tensor, "b cells"],
+    space: Space,
+    frame: Int64[Tensor, " b"],
 ) -> Memory:
     """Fill the other slots with newborns, each on the best cell of a 2×2×2 block, and sort along the curve."""
     priority, best = F.max_pool3d(response.reshape(-1, 1, *space.shape), 2, ceil_mode=True, return_indices=True)

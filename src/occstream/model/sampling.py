@@ -22,7 +22,9 @@ class _Deformable(nn.Module):
         self.heads, self.norm = heads, nn.LayerNorm(width)
         self.aim, self.output = zeroed(nn.Linear(width, heads * 3 * POINTS)), nn.Linear(width, width)
         angles, radii = torch.arange(heads)[:, None] * 2 * math.pi / heads, 1.5 * torch.arange(POINTS)
-        self.aim.bias.data = torch.stack([radii * angles.cos(), radii * angles.sin(), 0 * radii * angles], dim=1).flatten()
+        self.aim.bias.data = torch.stack(
+            [radii * angles.cos(), radii * angles.sin(), 0 * radii * angles], dim=1
+        ).flatten()
 
     def _aim(self, tokens: Float[Tensor, "b n d"]) -> tuple[Tensor, Tensor, Tensor]:
         """Offsets across and down, in pixels of the map, and weights: each [b, heads, points, n]."""

@@ -13,13 +13,13 @@ from occstream.model.backbone import ImageEncoder, Views
 from occstream.model.cameras import Cameras
 from occstream.model.config import ModelConfig
 from occstream.model.decoder import InstanceDecoder
+from occstream.model.devices import convolution_precision
 from occstream.model.encoder import GaussianEncoder
 from occstream.model.gaussians import GaussianHead, Gaussians
 from occstream.model.inputs import Inputs
 from occstream.model.lift import lift
 from occstream.model.memory import Memory, Motion, prune, refill, updated_confidence
 from occstream.model.panoptic import Panoptic, assemble
-from occstream.model.devices import convolution_precision
 from occstream.model.space import Space
 from occstream.model.tensors import choose, map_tensors, take_all
 from occstream.model.tracks import Findings, Tracks, move_tracks, update_tracks
@@ -102,7 +102,9 @@ class SGE(nn.Module):
         movable = self.movable[gaussians.class_logits.argmax(dim=-1)]
         memory = memory._replace(confidence=updated_confidence(memory, in_view, movable, inputs.elapsed_s))
         tracks = move_tracks(state.tracks, inputs.current_from_previous, inputs.elapsed_s)
-        return Perception(views, volume, gaussians, in_view, coarse), State(memory, tracks, state.frames + 1, state.ids_used)
+        return Perception(views, volume, gaussians, in_view, coarse), State(
+            memory, tracks, state.frames + 1, state.ids_used
+        )
 
     def forward(self, inputs: Inputs, state: State) -> tuple[Outputs, State]:
         perception, state = self.remember(inputs, state)

@@ -49,7 +49,9 @@ class Tracks(NamedTuple):
             return torch.zeros(batch, count, *tail)
 
         boxes = Boxes(zeros(3), zeros(3), zeros(2))
-        return cls(zeros().long(), zeros(width), boxes, zeros(2), zeros(3), zeros(things), zeros(), zeros(), zeros().bool())
+        return cls(
+            zeros().long(), zeros(width), boxes, zeros(2), zeros(3), zeros(things), zeros(), zeros(), zeros().bool()
+        )
 
 
 class Peaks(NamedTuple):
@@ -69,7 +71,9 @@ class Findings(NamedTuple):
     valid: Bool[Tensor, "b q"]
 
 
-def move_tracks(tracks: Tracks, current_from_previous: Float[Tensor, "b 4 4"], elapsed_s: Float[Tensor, " b"]) -> Tracks:
+def move_tracks(
+    tracks: Tracks, current_from_previous: Float[Tensor, "b 4 4"], elapsed_s: Float[Tensor, " b"]
+) -> Tracks:
     """The prediction step of a constant-velocity Kalman filter, then ego motion."""
     time, turn = elapsed_s[:, None], current_from_previous[:, :2, :2].mT
     advanced = tracks.boxes.centres + F.pad(tracks.velocities * time[..., None], (0, 1))
@@ -116,7 +120,9 @@ def update_tracks(
 ) -> tuple[Tracks, Int64[Tensor, "b slots"], Int64[Tensor, " b"]]:
     """The next slots, the query that each came from, and the count of ids given out."""
     slots, extra = tracks.ids.shape[1], findings.valid.shape[1] - tracks.ids.shape[1]
-    old = map_tensors(lambda values: torch.cat([values, values.new_zeros(len(values), extra, *values.shape[2:])], 1), tracks)
+    old = map_tensors(
+        lambda values: torch.cat([values, values.new_zeros(len(values), extra, *values.shape[2:])], 1), tracks
+    )
     known, classes = old.ids > 0, findings.class_logits.sigmoid()
     scores = classes.amax(-1)
     seen = findings.valid & (scores >= torch.where(known, config.keep_score, config.birth_score))

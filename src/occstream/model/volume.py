@@ -48,7 +48,10 @@ class VolumeEncoder(nn.Module):
         self.down1, self.down2 = conv(fine, middle, stride=2), conv(middle, coarse, stride=2)
         self.mix1, self.mix2 = ResidualConv(fine), ResidualConv(middle)
         self.mix4 = nn.Sequential(ResidualConv(coarse), ResidualConv(coarse))
-        self.up2, self.up1 = nn.Conv2d(coarse, middle, 1), nn.Sequential(ResidualConv(middle), nn.Conv2d(middle, fine, 1))
+        self.up2, self.up1 = (
+            nn.Conv2d(coarse, middle, 1),
+            nn.Sequential(ResidualConv(middle), nn.Conv2d(middle, fine, 1)),
+        )
         # Depth errs along the line of sight, and more with range, so each column is told both.
         planar = space.centres(torch.arange(0, space.cells, space.shape[2]))[None, :, :2].reshape(*space.shape[:2], 2)
         distance = planar.norm(dim=-1, keepdim=True) + 1

@@ -39,7 +39,14 @@ def _front_to_back(centres: np.ndarray, precisions: np.ndarray, opacities: np.nd
     rows = np.empty((len(order), 11))
     for place, k in enumerate(order):
         p = precisions[k]
-        xx, xy, xz, yy, yz, zz = np.float64(p[0, 0]), p[0, 1], p[0, 2], np.float64(p[1, 1]), p[1, 2], np.float64(p[2, 2])
+        xx, xy, xz, yy, yz, zz = (
+            np.float64(p[0, 0]),
+            p[0, 1],
+            p[0, 2],
+            np.float64(p[1, 1]),
+            p[1, 2],
+            np.float64(p[2, 2]),
+        )
         minor_x, minor_y, minor_z = yy * zz - yz * yz, xx * zz - xz * xz, xx * yy - xy * xy
         determinant = xx * minor_x - xy * (xy * zz - yz * xz) + xz * (xy * yz - yy * xz)
         # The covariance's trace bounds its largest eigenvalue.
@@ -120,7 +127,13 @@ def forward(
 
 @inlined
 def _add_gradient(
-    d_row: np.ndarray, rows: np.ndarray, place: int, ray: np.ndarray, distance: float, d_squared: float, d_distance: float
+    d_row: np.ndarray,
+    rows: np.ndarray,
+    place: int,
+    ray: np.ndarray,
+    distance: float,
+    d_squared: float,
+    d_distance: float,
 ) -> None:
     """Add one meeting's share to the gradient of a centre (3 numbers) and a precision (9)."""
     x, y, z = np.float64(ray[0]), np.float64(ray[1]), np.float64(ray[2])
@@ -173,6 +186,8 @@ def backward(
                         behind += alpha * (own - behind)
                         d_row, d_distance = d_hands[hand, order[place]], d_weighted[view, ray] * alpha * passed
                         d_row[12] += d_log_alpha / rows[place, 9]
-                        _add_gradient(d_row, rows, place, directions[view, ray], distance, -0.5 * d_log_alpha, d_distance)
+                        _add_gradient(
+                            d_row, rows, place, directions[view, ray], distance, -0.5 * d_log_alpha, d_distance
+                        )
     for hand in range(_HANDS):
         d_packed += d_hands[hand]

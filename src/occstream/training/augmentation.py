@@ -26,14 +26,18 @@ def random_ego_change(random: np.random.Generator, config: AugmentationConfig, g
     return yaw_pose(yaw, middle + shift) @ mirror @ yaw_pose(0, -middle)
 
 
-def source_columns(grid: Grid, new_from_old: Pose) -> tuple[Int64[np.ndarray, " columns"], Bool[np.ndarray, " columns"]]:
+def source_columns(
+    grid: Grid, new_from_old: Pose
+) -> tuple[Int64[np.ndarray, " columns"], Bool[np.ndarray, " columns"]]:
     """For each column of the changed grid, the old column under it, and whether there is one."""
     centres = grid.centres(np.indices((*grid.shape[:2], 1)).reshape(3, -1).T)
     indices, inside = grid.locate(transform(invert(new_from_old), centres))
     return indices[:, 0] * grid.shape[1] + indices[:, 1], inside
 
 
-def random_camera(random: np.random.Generator, config: AugmentationConfig, camera: Camera, width: int, height: int) -> Camera:
+def random_camera(
+    random: np.random.Generator, config: AugmentationConfig, camera: Camera, width: int, height: int
+) -> Camera:
     """A camera in the same place, zoomed, shifted, turned and perhaps mirrored."""
     zoom = config.zoom ** (random.uniform(-1, 1) + random.uniform(-0.2, 0.2, 2))
     zoomed = camera.resized(*np.round(zoom * (width, height)).astype(int).tolist())
@@ -50,7 +54,10 @@ def reproject(image: Image, camera: Camera, new: Camera) -> tuple[Image, Bool[np
     """The image as another camera in the same place would see it, and which pixels the old one covers."""
     # Drawn at twice the size and then halved, it is as sharp as `resize_image` makes it for inference.
     if camera.width > 4 * new.width:
-        image, camera = resize_image(image, 3 * new.width, 3 * new.height), camera.resized(3 * new.width, 3 * new.height)
+        image, camera = (
+            resize_image(image, 3 * new.width, 3 * new.height),
+            camera.resized(3 * new.width, 3 * new.height),
+        )
     turn = camera.ego_from_camera[:3, :3].T @ new.ego_from_camera[:3, :3]
 
     def warp(source: np.ndarray, target: Camera, interpolation: int) -> np.ndarray:

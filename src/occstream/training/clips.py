@@ -81,4 +81,6 @@ class Steps(Dataset[Step]):
         labels, grid, classes = scene.labels(index), scene.grid, scene.classes
         voxels = voxel_targets(labels, grid, classes, new_from_old)
         pixels = pixel_targets(coverage, size, scene.points(index), labels, grid, classes, new_from_old)
-        return sample, Targets(voxels, pixels, object_targets(voxels, scene.boxes(index).moved(new_from_old), grid, classes))
+        return sample, Targets(
+            voxels, pixels, object_targets(voxels, scene.boxes(index).moved(new_from_old), grid, classes)
+        )

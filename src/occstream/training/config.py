@@ -73,10 +73,12 @@ class LossConfig(_Section, frozen=True):
 
 
 class OptimiserConfig(_Section, frozen=True):
-    """AdamW, with a linear ramp and a cosine decay over the run's minutes or steps."""
+    """The rate has a linear ramp and a cosine decay over the run's minutes or steps."""
 
-    learning_rate: Positive = 2e-3
-    backbone_share: Share = 0.25
+    muon: bool = True
+    """Update hidden matrices by Muon. Otherwise AdamW does all, as published."""
+    learning_rate: Positive = 3e-3
+    backbone_share: Share = 0.15
     """The backbone's share of the learning rate."""
     weight_decay: NonNegative = 0.05
     ramp_share: Share = 0.03

@@ -42,14 +42,20 @@ def centre_heat(logits: Float[Tensor, "b things x y"], objects: ObjectTargets, s
     heat = (F.one_hot(objects.things, things).float().mT @ bumps.flatten(2)).clamp(max=1)
     logits = logits.flatten(2)
     cold = -(F.logsigmoid(-logits) * logits.sigmoid().square() * (1 - heat).square().square()).sum()
-    at_centres = take(logits.reshape(batch, -1), (objects.things * size_x + places[..., 0].long()) * size_y + places[..., 1].long())
+    at_centres = take(
+        logits.reshape(batch, -1), (objects.things * size_x + places[..., 0].long()) * size_y + places[..., 1].long()
+    )
     hot = -(F.logsigmoid(at_centres) * (-at_centres).sigmoid().square() * objects.visible).sum()
     return (cold + hot) / objects.visible.sum().clamp(min=4)
 
 
 @torch.no_grad()
 def match(
-    findings: Findings, masks: Float[Tensor, "b q p"], objects: ObjectTargets, truth: MaskTargets, owners: Int64[Tensor, "b q"]
+    findings: Findings,
+    masks: Float[Tensor, "b q p"],
+    objects: ObjectTargets,
+    truth: MaskTargets,
+    owners: Int64[Tensor, "b q"],
 ) -> tuple[Int64[Tensor, "b n"], Bool[Tensor, "b n"]]:
     """Each object's query, and whether it has one. A track keeps its object while it stays near it."""
     distance = (findings.boxes.centres[:, :, None, :2] - objects.codes[:, None, :, :2]).norm(dim=-1)
@@ -78,7 +84,9 @@ def query_losses(
     chosen = take_all(findings, queries)
 
     logits = findings.class_logits
-    wanted = torch.zeros_like(logits).flatten(1).scatter_add(1, queries * logits.shape[-1] + objects.things, matched.float())
+    wanted = (
+        torch.zeros_like(logits).flatten(1).scatter_add(1, queries * logits.shape[-1] + objects.things, matched.float())
+    )
     wanted = wanted.view_as(logits)
     focal = F.binary_cross_entropy_with_logits(logits, wanted, reduction="none") * (logits.sigmoid() - wanted).square()
 
@@ -88,7 +96,9 @@ def query_losses(
     masks = mask_logits(chosen, truth.voxels.embeddings, truth.voxels.centres)
     found, size = masks.sigmoid() * truth.weights, (truth.masks * truth.weights).sum(-1)
     dice = 1 - (2 * (found * truth.masks).sum(-1) + 1) / (found.sum(-1) + size + 1)
-    entropy = F.binary_cross_entropy_with_logits(masks, truth.masks, truth.weights, reduction="none").sum(-1) / (size + 20)
+    entropy = F.binary_cross_entropy_with_logits(masks, truth.masks, truth.weights, reduction="none").sum(-1) / (
+        size + 20
+    )
     losses = {
         "query_classes": (focal * findings.valid[..., None]).sum() / matched.sum().clamp(min=4),
         "boxes": weighted_mean(errors, matched),

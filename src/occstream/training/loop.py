@@ -20,6 +20,7 @@ from occstream.model.step import SGE, State
 from occstream.training.clips import Step, Steps
 from occstream.training.config import TrainingConfig
 from occstream.training.losses import frame_losses
+from occstream.training.optimiser import Optimiser
 
 log = logging.getLogger(__name__)
 
@@ -68,13 +69,7 @@ class Training(LightningModule):
         return DataLoader(steps, batch_size=None, sampler=count(self.steps_done), num_workers=workers)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        config = self.config.optimiser
-        groups: dict[tuple[float, float], list[Tensor]] = {}
-        for name, parameter in self.model.named_parameters():
-            share = config.backbone_share if name.startswith("images.backbone.") else 1
-            groups.setdefault((share, config.weight_decay * (parameter.ndim > 1)), []).append(parameter)
-        listed = [{"params": members, "share": share, "weight_decay": decay} for (share, decay), members in groups.items()]
-        return torch.optim.AdamW(listed, betas=(0.9, 0.99), fused=True)
+        return Optimiser(self.model, self.config.optimiser)
 
     def on_train_batch_start(self, batch: Step, batch_idx: int) -> int | None:
         self.trainer.should_stop = self.share_done >= 1 and self.steps_done > 0
@@ -82,7 +77,7 @@ class Training(LightningModule):
 
     def training_step(self, step: Step) -> dict[str, Any]:
         torch.manual_seed(hash((self.seed, self.steps_done)))
-        optimiser = cast(torch.optim.Optimizer, self.optimizers())
+        optimiser = cast(Optimiser, self.optimizers())
         optimiser.zero_grad()
         losses, carried = self._accumulate_gradients(step)
         norm = torch.nn.utils.clip_grad_norm_(self.parameters(), self.config.optimiser.max_gradient_norm, foreach=True)
@@ -91,8 +86,7 @@ class Training(LightningModule):
         if faults := [name for name, value in figures.items() if not math.isfinite(value)]:
             self._skip(faults)
         else:
-            for group in optimiser.param_groups:
-                group["lr"] = rate * group["share"]
+            optimiser.set_rate(rate)
             optimiser.step()
             self._streams[step.stream], self._skips = carried, 0
         self.steps_done += 1

@@ -14,11 +14,15 @@ from occstream.training.instance_losses import MaskTargets, centre_heat, query_l
 from occstream.training.targets import Targets
 
 _MASK_SHARE = 0.125
-_THING_PIXEL_WEIGHT = 2.0
 
 
 def frame_losses(
-    model: SGE, outputs: Outputs, state: State, targets: Targets, owners: Int64[Tensor, "b slots"], config: TrainingConfig
+    model: SGE,
+    outputs: Outputs,
+    state: State,
+    targets: Targets,
+    owners: Int64[Tensor, "b slots"],
+    config: TrainingConfig,
 ) -> tuple[dict[str, Float[Tensor, ""]], Int64[Tensor, "b slots"]]:
     """Unweighted losses by name, and the true id that each of `state`'s track slots now follows.
 
@@ -41,11 +45,10 @@ def frame_losses(
     classes, weights = classes.long(), by_status[status.long()]
     entropy, dice = scene_losses.voxel_classes(voxels.class_logits, classes, weights)
 
+    pixel_weights = scene_losses.pixel_weights(perception.views, targets.pixels)
     losses = {
-        "depth_bins": scene_losses.depth_bins(perception.views, targets.pixels, model.grid.voxel_size),
-        "pixel_classes": scene_losses.pixel_classes(
-            perception.views, targets.pixels, torch.where(is_thing, _THING_PIXEL_WEIGHT, 1)
-        ),
+        "depth_bins": scene_losses.depth_bins(perception.views, targets.pixels, pixel_weights, model.grid.voxel_size),
+        "pixel_classes": scene_losses.pixel_classes(perception.views, targets.pixels, pixel_weights),
         "depth_splatting": scene_losses.depth_splatting(perception, targets.pixels, space),
         "field_of_view": scene_losses.field_of_view(perception, state.memory.age == 0),
         "visibility": scene_losses.visibility(perception, targets.voxels, space),
@@ -74,7 +77,9 @@ def _cell_targets(
     """A cell is occupied if any of its voxels is, and as well known as the best known of them."""
     (x, y, z), stride = model.space.shape, model.space.stride
     semantics, _, status = (values.reshape(-1, x, stride, y, stride, z) for values in targets.voxels)
-    return semantics.amin(dim=2).amin(dim=3).flatten(1).long(), by_status[status.amax(dim=2).amax(dim=3).flatten(1).long()]
+    return semantics.amin(dim=2).amin(dim=3).flatten(1).long(), by_status[
+        status.amax(dim=2).amax(dim=3).flatten(1).long()
+    ]
 
 
 def _mask_targets(voxels: Voxels, instances: Tensor, weights: Float[Tensor, "b p"], targets: Targets) -> MaskTargets:

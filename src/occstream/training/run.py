@@ -51,10 +51,14 @@ def train(
     checkpoint = out / CHECKPOINT_FILE
     resuming = checkpoint.exists()
     if resuming:
-        with blame(f"{checkpoint}: is damaged; remove it to start again", RuntimeError, EOFError, pickle.UnpicklingError):
+        with blame(
+            f"{checkpoint}: is damaged; remove it to start again", RuntimeError, EOFError, pickle.UnpicklingError
+        ):
             torch.load(checkpoint, map_location="cpu", weights_only=True, mmap=True)
     torch.manual_seed(seed)
-    model = SGE(config.model, scenes[0].grid, scenes[0].classes, pretrained=config.pretrained and not (init or resuming))
+    model = SGE(
+        config.model, scenes[0].grid, scenes[0].classes, pretrained=config.pretrained and not (init or resuming)
+    )
     if init and not resuming:
         _start_from(init, model)
     scenes[0].frame(0), scenes[0].labels(0), scenes[0].boxes(0)  # Fail on plain mistakes before writing anything.
@@ -142,4 +146,6 @@ def _start_from(init: Path, model: SGE) -> None:
     try:
         model.load_state_dict(source.state_dict())
     except RuntimeError as error:
-        raise InputError(f"{init}: its layers do not fit this config and grid; give the options it was trained with") from error
+        raise InputError(
+            f"{init}: its layers do not fit this config and grid; give the options it was trained with"
+        ) from error

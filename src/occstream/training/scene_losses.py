@@ -15,6 +15,7 @@ from occstream.ops.depth import MIN_COVERAGE, render_depth
 from occstream.training.targets import IGNORED, OUTSIDE, VISIBLE, PixelTargets, VoxelTargets
 
 _RAY_STRIDE = 3
+_RARITY_POWER = 0.4
 
 
 def weighted_mean(values: Float[Tensor, "*n"], weights: Float[Tensor, "*n"] | Bool[Tensor, "*n"]) -> Float[Tensor, ""]:
@@ -22,7 +23,9 @@ def weighted_mean(values: Float[Tensor, "*n"], weights: Float[Tensor, "*n"] | Bo
     return (values * weights).sum() / weights.sum().clamp(min=1)
 
 
-def depth_bins(views: Views, pixels: PixelTargets, bin_m: float) -> Float[Tensor, ""]:
+def depth_bins(
+    views: Views, pixels: PixelTargets, weights: Float[Tensor, "b views pixels"], bin_m: float
+) -> Float[Tensor, ""]:
     """The negative log probability of the bin that holds each point, read at the point's exact place in its pixel."""
     count = pixels.points.shape[1]
     across, down, depth = views.cameras.project(pixels.points)
@@ -30,13 +33,24 @@ def depth_bins(views: Views, pixels: PixelTargets, bin_m: float) -> Float[Tensor
     mixture = DepthMixture.unpack(sample_views(views.depth, count, view, across, down))
     near = (depth[:, None] - bin_m / 2).clamp(min=0.1)
     probability = mixture.nearer_than(near + bin_m) - mixture.nearer_than(near)
-    return weighted_mean(-(probability[:, 0].clamp(min=0) + 1e-5).log(), pixels.has_point)
+    return weighted_mean(-(probability[:, 0].clamp(min=0) + 1e-5).log(), weights * pixels.has_point)
 
 
-def pixel_classes(views: Views, pixels: PixelTargets, class_weights: Float[Tensor, " classes"]) -> Float[Tensor, ""]:
-    classes = torch.where(views.cameras.present[..., None], pixels.classes, IGNORED).flatten(1)
+def pixel_weights(views: Views, pixels: PixelTargets) -> Float[Tensor, "b views pixels"]:
+    """Pixels of rare classes weigh more, or road and walls would drown out the small things."""
+    classes = pixels.classes.clamp(min=0).flatten(1)
+    known = ((pixels.classes != IGNORED) & views.cameras.present[..., None]).flatten(1).float()
+    counts = known.new_zeros(views.class_logits.shape[:2]).scatter_add(1, classes, known)
+    rarity = (classes.shape[1] / (counts + 20)) ** _RARITY_POWER
+    return (
+        torch.where(known > 0, rarity.gather(1, classes), 1).view_as(pixels.classes) * views.cameras.present[..., None]
+    )
+
+
+def pixel_classes(views: Views, pixels: PixelTargets, weights: Float[Tensor, "b views pixels"]) -> Float[Tensor, ""]:
+    classes = pixels.classes.flatten(1)
     losses = F.cross_entropy(views.class_logits.flatten(2), classes, reduction="none", ignore_index=IGNORED)
-    return weighted_mean(losses, class_weights[classes.clamp(min=0)] * (classes != IGNORED))
+    return weighted_mean(losses, weights.flatten(1) * (classes != IGNORED))
 
 
 def depth_splatting(perception: Perception, pixels: PixelTargets, space: Space) -> Float[Tensor, ""]:

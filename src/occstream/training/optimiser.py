@@ -1,0 +1,72 @@
+"""Muon for the hidden matrices and AdamW for the rest: in short runs it learns far more than AdamW alone."""
+
+from collections import defaultdict
+from typing import Any
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from occstream.training.config import OptimiserConfig
+
+_MIN_SIDE = 32
+_MOMENTUM = 0.9
+# Jordan's quintic Newton-Schulz iteration (2024).
+_NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
+_ITERATIONS = 4
+
+
+class Optimiser(torch.optim.AdamW):
+    """`torch.optim.Muon` takes no convolutions and works one matrix at a time; this batches equal shapes."""
+
+    def __init__(self, model: nn.Module, config: OptimiserConfig) -> None:
+        groups: dict[tuple[float, bool, bool], list[Tensor]] = defaultdict(list)
+        for name, weights in model.named_parameters():
+            share = config.backbone_share if name.startswith("images.backbone.") else 1
+            hidden = config.muon and min(weights.shape[:2], default=0) >= _MIN_SIDE and weights.ndim > 1
+            groups[share, weights.ndim > 1, hidden].append(weights)
+        listed = [
+            {"params": members, "share": share, "weight_decay": config.weight_decay * decayed, "muon": hidden}
+            for (share, decayed, hidden), members in groups.items()
+        ]
+        super().__init__(listed, betas=(0.9, 0.99), fused=True)
+
+    def set_rate(self, rate: float) -> None:
+        for group in self.param_groups:
+            group["lr"] = rate * group["share"]
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        for group in self.param_groups:
+            if group["muon"]:
+                self._muon_step(group)
+        return super().step(closure)
+
+    def _muon_step(self, group: dict[str, Any]) -> None:
+        """Gradients are cleared once used, so AdamW passes these weights over."""
+        by_shape = defaultdict(list)
+        for weights in (weights for weights in group["params"] if weights.grad is not None):
+            state = self.state[weights]
+            if not state:
+                state.update(momentum=torch.zeros_like(weights), step=torch.zeros(()))
+            update = weights.grad.lerp_(state["momentum"].lerp_(weights.grad, 1 - _MOMENTUM), _MOMENTUM)
+            by_shape[weights.shape].append((weights, update.movedim(1, -1).flatten(1).bfloat16()))
+            weights.grad = None
+        for members in by_shape.values():
+            updates = _orthogonalise(torch.stack([update for _, update in members]))
+            # This scale gives the size of a typical AdamW update, so that the two can share a rate.
+            rate = group["lr"] * 0.2 * max(updates.shape[1:]) ** 0.5
+            for (weights, _), update in zip(members, updates, strict=True):
+                stored = weights.movedim(1, -1)
+                stored.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update.reshape(stored.shape), alpha=rate)
+
+
+def _orthogonalise(matrices: Float[Tensor, "n rows columns"]) -> Float[Tensor, "n rows columns"]:
+    if matrices.shape[1] > matrices.shape[2]:
+        return _orthogonalise(matrices.mT).mT
+    a, b, c = _NEWTON_SCHULZ
+    matrices = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
+    for _ in range(_ITERATIONS):
+        gram = matrices @ matrices.mT
+        matrices = torch.baddbmm(matrices, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), matrices, beta=a)
+    return matrices

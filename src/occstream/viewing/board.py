@@ -1,0 +1,124 @@
+"""One picture per frame: cameras above; prediction, labels and memory below; then a legend."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import cv2
+import numpy as np
+
+from occstream.data.frame import Frame, Image
+from occstream.data.images import resize_image
+from occstream.data.predictions import PredictionFolder
+from occstream.data.scene import Scene
+from occstream.geometry.camera import Camera
+from occstream.viewing.colours import (
+    BACKGROUND,
+    TEXT,
+    THING_WITHOUT_ID,
+    class_colours,
+    confidence_colours,
+    track_colours,
+)
+from occstream.viewing.perspective import Perspective
+
+WIDTH = 1920
+_CAMERAS_HEIGHT, _PANEL_HEIGHT, _LEGEND_HEIGHT = 184, 600, 64
+HEIGHT = _CAMERAS_HEIGHT + _PANEL_HEIGHT + _LEGEND_HEIGHT
+_FONT, _FONT_SCALE = cv2.FONT_HERSHEY_SIMPLEX, 0.55
+
+
+class Board:
+    def __init__(self, scene: Scene, predictions: PredictionFolder | None) -> None:
+        self._scene, self._predictions = scene, predictions
+        self._panels = ["Prediction"] * bool(predictions)
+        if any(map(scene.has_labels, range(len(scene)))):
+            self._panels.append("Labels")
+        if predictions and predictions.gaussians(scene, 0):
+            self._panels.append("Memory, by confidence")
+        self._panel_width = WIDTH // max(len(self._panels), 1)
+        self._perspective = Perspective(scene.grid, scene.classes, self._panel_width, _PANEL_HEIGHT)
+        self._paper = np.full((HEIGHT, WIDTH, 3), BACKGROUND, np.uint8)
+        if self._panels:
+            self._draw_legend(self._paper[-_LEGEND_HEIGHT:])
+
+    def draw(self, index: int) -> Image:
+        scene, picture = self._scene, self._paper.copy()
+        _draw_cameras(picture[: _CAMERAS_HEIGHT if self._panels else -_LEGEND_HEIGHT], scene.frame(index))
+        for place, title in enumerate(self._panels):
+            area = picture[_CAMERAS_HEIGHT:-_LEGEND_HEIGHT, place * self._panel_width : (place + 1) * self._panel_width]
+            panel = self._draw_panel(title, index)
+            if panel is not None:
+                area[:] = panel
+            area[:, :3] = 0
+            _write(area, title if panel is not None else f"{title}: none for this frame", 14, 26, 0.7)
+        seconds = (scene.timestamps_ns[index] - scene.timestamps_ns[0]) * 1e-9
+        _write(picture, f"{scene.name}   {seconds:.1f} s   frame {scene.frame_name(index)}", 14, HEIGHT - 12)
+        return picture
+
+    def _draw_panel(self, title: str, index: int) -> Image | None:
+        scene, predictions = self._scene, self._predictions
+        if title == "Labels":
+            labels = scene.labels(index, with_lidar_mask=False) if scene.has_labels(index) else None
+            return self._perspective.voxels(labels.semantics, labels.instances) if labels else None
+        assert predictions
+        if title == "Prediction":
+            return self._perspective.voxels(*predictions.voxels(scene, index))
+        gaussians = predictions.gaussians(scene, index)
+        return self._perspective.gaussians(gaussians) if gaussians else None
+
+    def _draw_legend(self, area: Image) -> None:
+        classes, colours = self._scene.classes, class_colours(self._scene.classes)
+        entries = [
+            ("one colour per track", track_colours(np.arange(1, 5))),
+            ("thing without an id", np.array([THING_WITHOUT_ID])),
+        ]
+        entries += [(name, colours[[index]]) for index, name in enumerate(classes.names) if index not in classes.things]
+        left = 14
+        for name, swatch in entries:
+            if left > WIDTH - 260:
+                break
+            left = _write(area, name, _paint(area, swatch.repeat(16, axis=0), left, 8) + 6, 22) + 22
+        if self._panels[-1].startswith("Memory"):
+            left = _write(area, "confidence 0", WIDTH - 370, 52) + 8
+            _write(area, "1", _paint(area, confidence_colours(np.linspace(0, 1, 200)), left, 38) + 8, 52)
+
+
+def _draw_cameras(area: Image, frame: Frame) -> None:
+    names = _left_to_right(frame.cameras)
+    height, width = area.shape[:2]
+    rows = max(
+        range(1, len(names) + 1), key=lambda rows: min(height / rows, 9 / 16 * width / math.ceil(len(names) / rows))
+    )
+    columns = math.ceil(len(names) / rows)
+    tall = height // rows
+    wide = min(width // columns, 2 * tall)
+    for place, name in enumerate(names):
+        top, left = place // columns * tall, (width - columns * wide) // 2 + place % columns * wide
+        cell, camera = area[top : top + tall, left : left + wide], frame.cameras[name]
+        if name in frame.images:
+            scale = min((wide - 2) / camera.width, (tall - 2) / camera.height)
+            across, down = max(int(scale * camera.width), 1), max(int(scale * camera.height), 1)
+            cell[:down, (wide - across) // 2 :][:, :across] = resize_image(frame.images[name], across, down)
+        caption = name if name in frame.images else f"{name}: no image"
+        cell[:24, : _text_width(caption, _FONT_SCALE) + 16] //= 3
+        _write(cell, caption, 8, 17)
+
+
+def _left_to_right(cameras: Mapping[str, Camera]) -> Sequence[str]:
+    """From the left rear, through the front, to the right rear. A camera facing straight back comes last."""
+    bearings = {name: math.atan2(*camera.ego_from_camera[1::-1, 2]) for name, camera in cameras.items()}
+    return sorted(bearings, key=lambda name: (math.radians(170) - bearings[name]) % math.tau)
+
+
+def _paint(area: Image, colours: np.ndarray, left: int, top: int) -> int:
+    area[top : top + 16, left : left + len(colours)] = colours
+    return left + len(colours)
+
+
+def _text_width(text: str, scale: float) -> int:
+    return cv2.getTextSize(text, _FONT, scale, 1)[0][0]
+
+
+def _write(area: Image, text: str, left: int, baseline: int, scale: float = _FONT_SCALE) -> int:
+    cv2.putText(area, text, (left, baseline), _FONT, scale, TEXT, 1, cv2.LINE_AA)
+    return left + _text_width(text, scale)

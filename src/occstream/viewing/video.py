@@ -1,0 +1,95 @@
+"""Writing boards to a picture or a video."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import av.filter
+import cv2
+import numpy as np
+
+from occstream.data.frame import Image
+from occstream.data.predictions import PredictionFolder
+from occstream.data.scene import Scene
+from occstream.errors import InputError
+from occstream.files import atomic
+from occstream.progress import Report, silent
+from occstream.threads import ahead
+from occstream.viewing.board import HEIGHT, WIDTH, Board
+
+FORMATS = (".mp4", ".gif", ".png")
+
+# Ends every file we write, so that a rerun may replace it but never a user's own. It is a `free` box to MP4
+# players, and PNG and GIF readers stop before it.
+_SIGNATURE = b"\0\0\0\x16freeoccstream view"
+
+
+def view(scenes: Sequence[Scene], predictions: Path | None, out: Path, report: Report = silent) -> None:
+    """A video plays the scenes one after another, in real time. A picture shows the last frame."""
+    suffix, folder = out.suffix.lower(), PredictionFolder(predictions) if predictions else None
+    if suffix not in FORMATS:
+        raise InputError(f"{out}: cannot write this kind of file; end its name with {', '.join(FORMATS)}")
+    if out.exists() and not _is_ours(out):
+        raise InputError(f"{out}: exists and was not made by `occstream view`; remove it or choose another --out")
+    scenes = [scenes[-1][-1:]] if suffix == ".png" else scenes
+    if folder:
+        folder.check_covers(scenes)
+
+    def pictures() -> Iterator[Image]:
+        done, total = 0, sum(map(len, scenes))
+        for scene in scenes:
+            for picture in ahead(Board(scene, folder).draw, range(len(scene)), min(os.cpu_count() or 1, 8)):
+                done += 1
+                report(done / total, scene.name)
+                yield picture
+
+    with atomic(out) as partial:
+        if suffix == ".png":
+            (picture,) = pictures()
+            partial.write_bytes(cv2.imencode(".png", picture[..., ::-1])[1].tobytes())
+        else:
+            intervals = np.concatenate([np.diff(scene.timestamps_ns) for scene in scenes])
+            rate = int(np.clip(round(1e9 / np.median(intervals)), 1, 50)) if len(intervals) else 1
+            _encode(pictures(), partial, rate, gif=suffix == ".gif")
+        with partial.open("ab") as file:
+            file.write(_SIGNATURE)
+
+
+def _is_ours(path: Path) -> bool:
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - len(_SIGNATURE), 0))
+        return file.read() in (_SIGNATURE, b"")
+
+
+def _encode(pictures: Iterable[Image], path: Path, rate: int, *, gif: bool) -> None:
+    # An absolute path cannot be taken for one of FFmpeg's URLs.
+    with av.open(str(path.absolute()), "w", format="gif" if gif else "mp4") as container:
+        stream = container.add_stream(
+            "gif" if gif else "h264", rate, {} if gif else {"preset": "veryfast", "crf": "20"}
+        )
+        assert isinstance(stream, av.VideoStream)
+        stream.width, stream.height, stream.pix_fmt = WIDTH, HEIGHT, "pal8" if gif else "yuv420p"
+        palette = _palette_filter(rate) if gif else None
+        for number, picture in enumerate(pictures):
+            frame = av.VideoFrame.from_ndarray(picture, format="rgb24")
+            frame.pts, frame.time_base = number, Fraction(1, rate)
+            if palette:
+                palette.vpush(frame)
+                frame = palette.vpull()
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+
+
+def _palette_filter(rate: int) -> av.filter.Graph:
+    """Gives each frame its own 256 colours."""
+    graph = av.filter.Graph()
+    source = graph.add_buffer(width=WIDTH, height=HEIGHT, format=av.VideoFormat("rgb24"), time_base=Fraction(1, rate))
+    split, choose = graph.add("split"), graph.add("palettegen", "stats_mode=single")
+    apply = graph.add("paletteuse", "new=1:dither=none")
+    graph.link_nodes(source, split, apply, graph.add("buffersink"))
+    split.link_to(choose, output_idx=1)
+    choose.link_to(apply, input_idx=1)
+    graph.configure()
+    return graph
