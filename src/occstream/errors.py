@@ -11,8 +11,9 @@ class InputError(ValueError):
 @contextmanager
 def blame(source: object, *kinds: type[Exception]) -> Iterator[None]:
     """Report input errors, and errors of the given kinds, as faults of `source`."""
+    caught: tuple[type[Exception], ...] = (InputError, *kinds)
     try:
         yield
-    except (InputError, *kinds) as error:
+    except caught as error:
         cause = error.strerror if isinstance(error, OSError) and error.strerror else error
         raise InputError(f"{source}: {cause}") from error

@@ -20,4 +20,4 @@ def threaded(function: Function) -> Function:
 
 
 def inlined(function: Function) -> Function:
-    return numba.njit(inline="always", fastmath=_FAST_MATH, error_model="numpy")(function)
+    return numba.njit(cache=True, inline="always", fastmath=_FAST_MATH, error_model="numpy")(function)

@@ -16,7 +16,7 @@ from occstream.model.devices import choose_device, has_fast_bfloat16
 from occstream.model.files import load_model
 from occstream.model.inputs import Moment, Sample, make_inputs
 from occstream.model.step import SGE
-from occstream.model.tensors import Record, map_tensors
+from occstream.model.tensors import map_tensors
 from occstream.model.tracks import Tracks
 from occstream.result import Result
 
@@ -28,14 +28,14 @@ class Tracker:
         """`bfloat16` runs the convolutions at that precision; by default they do where the processor has it."""
         self.device = choose_device(device)
         self.model = model.to(self.device).eval()
-        model.bfloat16 = has_fast_bfloat16(self.device) if bfloat16 is None else bfloat16
+        model.uses_bfloat16 = has_fast_bfloat16(self.device) if bfloat16 is None else bfloat16
         self.reset()
 
     @classmethod
     def load(
         cls, model: str | Path | None = None, device: str | torch.device = "auto", *, bfloat16: bool | None = None
     ) -> "Tracker":
-        """From a `.safetensors` file or a run folder."""
+        """From a `.safetensors` file or a run folder. The default is the bundled model."""
         return cls(load_model(model), device, bfloat16=bfloat16)
 
     @property
@@ -65,23 +65,16 @@ class Tracker:
         inputs = map_tensors(lambda values: values.to(self.device), make_inputs([sample], self.model.config))
         with torch.autocast(self.device.type, enabled=False):  # A caller's autocast would spoil the geometry.
             outputs, state = self.model(inputs, self._state)
-            semantics, instances = _arrays(self.model.panoptic(outputs, state))
+            panoptic = self.model.panoptic(outputs, state)
 
-        decoded, memory = outputs.perception.gaussians, state.memory
+        decoded, in_view, memory = outputs.perception.gaussians, outputs.perception.in_view, state.memory
         classes = decoded.class_logits.argmax(dim=-1).to(torch.uint8)
-        gaussians = (
-            *decoded[:3],
-            memory.opacity,
-            memory.confidence,
-            classes,
-            memory.age.int(),
-            outputs.perception.in_view,
-        )
+        gaussians = (*decoded[:3], memory.opacity, memory.confidence, classes, memory.age.int(), in_view)
         result = Result(
-            semantics=semantics,  # type: ignore[arg-type]
-            instances=instances,  # type: ignore[arg-type]
-            tracks=self._seen_tracks(_arrays(state.tracks), frame.world_from_ego),
-            gaussians=_arrays(GaussianArrays(*gaussians)),  # type: ignore[arg-type]
+            semantics=_array(panoptic.semantics),
+            instances=_array(panoptic.instances),
+            tracks=self._seen_tracks(state.tracks, frame.world_from_ego),
+            gaussians=GaussianArrays(*map(_array, gaussians)),
             timestamp_ns=frame.timestamp_ns,
             grid=self.grid,
             free=self.classes.free,
@@ -92,7 +85,7 @@ class Tracker:
 
     def _seen_tracks(self, tracks: Tracks, world_from_ego: Pose) -> list[Track]:
         ids, classes, centres, sizes, headings, velocities, scores, seen = map(
-            np.asarray, (tracks.ids, tracks.classes, *tracks.boxes, tracks.velocities, tracks.scores, tracks.seen)
+            _array, (tracks.ids, tracks.classes, *tracks.boxes, tracks.velocities, tracks.scores, tracks.seen)
         )
         yaws, velocities = np.arctan2(headings[:, 1], headings[:, 0]), np.pad(velocities, ((0, 0), (0, 1)))
         world = Boxes(ids, classes.argmax(axis=1), centres, sizes, yaws, velocities).moved(world_from_ego)
@@ -111,6 +104,6 @@ class Tracker:
         ]
 
 
-def _arrays(record: Record) -> Record:
-    """The first sample as NumPy copies, so that a caller who edits a result cannot reach the memory."""
-    return map_tensors(lambda values: values[0].cpu().numpy().copy(), record)
+def _array(values: torch.Tensor) -> np.ndarray:
+    """A copy of the first sample, so that a caller who edits a result cannot reach the memory."""
+    return values[0].cpu().numpy().copy()

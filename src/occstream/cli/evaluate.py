@@ -1,13 +1,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import msgspec
 import tyro
 
 from occstream.cli.options import Data, SceneOptions, parse
 from occstream.errors import InputError
+
+if TYPE_CHECKING:
+    from occstream.metrics.stq import Scores
 
 
 @dataclass(kw_only=True)
@@ -34,13 +37,17 @@ def run(arguments: Sequence[str]) -> None:
 
     with progress("Scoring") as report:
         scores = evaluate(options.load(options.data), options.predictions, report)
+    print_scores(scores)
+    if options.json:
+        write_json(options.json, scores)
+
+
+def print_scores(scores: "Scores") -> None:
     print(f"STQ {scores.stq:.2f}   AQ {scores.aq:.2f}   mIoU {scores.miou:.2f}   IoU {scores.iou:.2f}\n")
     for name, iou in scores.class_iou.items():
         print(f"  {name:24}{iou:6.2f}")
     unlabelled = f" ({scores.unlabelled_frames} more have no labels)" * bool(scores.unlabelled_frames)
     print(f"\n{scores.frames} frames{unlabelled}, {scores.tubes} objects, protocol {scores.protocol}.\n{scores.rules}")
-    if options.json:
-        write_json(options.json, scores)
 
 
 def _may_replace(path: Path) -> bool:

@@ -8,10 +8,12 @@ from importlib.metadata import version
 from occstream.errors import InputError
 
 COMMANDS = {
+    "demo": "Simulate a drive, track it, score it and write a video.",
     "train": "Train a model on labelled scenes.",
     "predict": "Track scenes and write voxels, ids and boxes.",
     "evaluate": "Score predictions against labels.",
     "view": "Draw scenes and predictions as a picture or a video.",
+    "simulate": "Write labelled recordings of a simulated city.",
 }
 _USAGE = "\n".join(
     [

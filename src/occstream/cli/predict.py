@@ -16,7 +16,7 @@ class Predict(SceneOptions):
     out: Path
     """The prediction folder."""
     model: Path | None = None
-    """A .safetensors file or a run folder."""
+    """A .safetensors file or a run folder. The default is the bundled model, tiny."""
     device: Device = "auto"
     overwrite: tyro.conf.FlagCreatePairsOff[bool] = False
     """Replace predictions in --out that came from another model or other frames."""

@@ -20,7 +20,7 @@ DEFAULT_MINUTES = 30
 class Train(SceneOptions):
     """Train a model on labelled scenes. The same command again resumes."""
 
-    data: Annotated[tuple[Path, ...], tyro.conf.Positional, tyro.conf.arg(metavar="DATA [DATA ...]")]
+    data: Annotated[tuple[Path, ...], tyro.conf.Positional, tyro.conf.arg(metavar="DATA ...")]
     """Recordings, or folders of recordings."""
     out: Path
     """The run folder. It gets model.safetensors, a checkpoint and TensorBoard logs."""
@@ -42,7 +42,7 @@ def run(arguments: Sequence[str]) -> None:
     early = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     early.add_argument("--preset", nargs="?")
     preset = PRESETS.get(early.parse_known_args(arguments)[0].preset, PRESETS["tiny"])
-    options = parse(Train, "train", arguments, default=Train(data=tyro.MISSING, out=tyro.MISSING, config=preset))
+    options = parse(Train, "train", arguments, default=Train(data=(), out=tyro.MISSING, config=preset))
     with blame("options", msgspec.ValidationError):
         config = msgspec.convert(msgspec.to_builtins(options.config), TrainingConfig)
     if options.minutes is not None and options.steps is not None:
@@ -52,9 +52,7 @@ def run(arguments: Sequence[str]) -> None:
         or options.seed < 0
     ):
         raise InputError("--minutes and --steps must be positive, and --seed not negative")
-    if not options.data:
-        raise InputError("name at least one recording, or folder of recordings, to train on")
-    scenes = options.load(*options.data)
+    scenes = options.load(*options.data) if options.data else []
 
     from occstream.model.files import MODEL_FILE
     from occstream.progress import progress

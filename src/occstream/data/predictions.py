@@ -1,6 +1,5 @@
 """Prediction folders: `meta.json`, and for each scene `<frame>.npz` and `tracks.csv`."""
 
-import csv
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -13,8 +12,9 @@ from occstream.data.boxes import BOX_COLUMNS
 from occstream.data.classes import ClassSet
 from occstream.data.labels import read_voxels
 from occstream.data.scene import Scene
+from occstream.data.writing import write_table
 from occstream.errors import InputError, blame
-from occstream.files import atomic, read_arrays, visible_entries, write_arrays, write_json
+from occstream.files import read_arrays, visible_entries, write_arrays, write_json
 from occstream.geometry.grid import Grid
 
 PREDICTIONS_VERSION = 1
@@ -137,14 +137,9 @@ class PredictionFolder:
         write_arrays(self.frame_path(scene, index), voxels | memory)
 
     def write_tracks(self, scene: Scene, frames: Iterable[tuple[int, Sequence[Track]]]) -> None:
-        """`frames` is consumed as it is written, so a long drive takes no more memory than a short one."""
-        with (
-            atomic(self.root / scene.name / TRACKS_FILE) as partial,
-            partial.open("w", newline="", encoding="utf-8") as file,
-        ):
-            table = csv.writer(file)
-            table.writerow([*BOX_COLUMNS, "score", "vx", "vy"])
-            for timestamp_ns, tracks in frames:
-                for track in tracks:
-                    numbers = *track.centre, *track.size, track.yaw, track.score, *track.velocity
-                    table.writerow([timestamp_ns, track.id, track.class_name, *(f"{value:.3f}" for value in numbers)])
+        rows = (
+            [time, t.id, t.class_name, *(f"{value:.3f}" for value in (*t.centre, *t.size, t.yaw, t.score, *t.velocity))]
+            for time, tracks in frames
+            for t in tracks
+        )
+        write_table(self.root / scene.name / TRACKS_FILE, [*BOX_COLUMNS, "score", "vx", "vy"], rows)

@@ -21,12 +21,15 @@ def cast_rays(
     origin: Float[np.ndarray, "3"],
     directions: Float[np.ndarray, "n 3"],
     start: float = 0.0,
+    crossed: Bool[np.ndarray, "x y z"] | None = None,
 ) -> Hits:
-    """Follow `origin + t * direction` from `t = start` to the first occupied voxel."""
+    """Follow `origin + t * direction` from `t = start` to the first occupied voxel, marking the way in `crossed`."""
     count = len(directions)
     hits = Hits(np.full(count, -1), np.zeros(count), np.zeros(count, np.int8))
     steps = np.ascontiguousarray(directions / grid.voxel_size, dtype=np.float64)
-    _march(np.ascontiguousarray(occupied), (origin - grid.origin) / grid.voxel_size, steps, float(start), *hits)
+    _march(
+        np.ascontiguousarray(occupied), (origin - grid.origin) / grid.voxel_size, steps, float(start), crossed, *hits
+    )
     return hits
 
 
@@ -48,6 +51,7 @@ def _march(
     origin: np.ndarray,
     directions: np.ndarray,
     start: float,
+    crossed: np.ndarray | None,
     voxels: np.ndarray,
     distances: np.ndarray,
     axes: np.ndarray,
@@ -66,6 +70,8 @@ def _march(
             y, step_y, next_y, gap_y = _first_crossing(origin[1], _nonzero(directions[ray, 1]), time, size_y)
             z, step_z, next_z, gap_z = _first_crossing(origin[2], _nonzero(directions[ray, 2]), time, size_z)
             while 0 <= x < size_x and 0 <= y < size_y and 0 <= z < size_z:
+                if crossed is not None:
+                    crossed[x, y, z] = True
                 if occupied[x, y, z]:
                     voxels[ray] = (x * size_y + y) * size_z + z
                     break

@@ -37,6 +37,18 @@ def visible_voxels(
     return clear | (touched & occupied)
 
 
+def camera_mask(
+    occupied: Bool[np.ndarray, "x y z"], grid: Grid, cameras: Iterable[Camera]
+) -> Bool[np.ndarray, "x y z"]:
+    """Occ3D's rule for labels: the rays to the centres of the occupied voxels in each image, up to their first hits."""
+    centres = grid.centres(np.stack(np.unravel_index(np.flatnonzero(occupied), grid.shape), axis=-1))
+    crossed = np.zeros(grid.shape, dtype=bool)
+    for camera in cameras:
+        in_image = centres[camera.contains(*camera.project(centres))]
+        cast_rays(occupied, grid, camera.position, in_image - camera.position, crossed=crossed)
+    return crossed
+
+
 @serial
 def _mark_in_front(clear: np.ndarray, projection: np.ndarray, depths: np.ndarray) -> None:
     height, width = depths.shape

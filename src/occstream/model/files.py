@@ -16,6 +16,7 @@ from occstream.model.step import SGE
 
 MODEL_VERSION = 1
 MODEL_FILE = "model.safetensors"
+BUNDLED_MODEL = Path(__file__).with_name("tiny.safetensors")
 
 
 class _Description(msgspec.Struct, forbid_unknown_fields=True):
@@ -25,12 +26,12 @@ class _Description(msgspec.Struct, forbid_unknown_fields=True):
 
 
 def model_path(model: str | Path | None) -> Path:
-    """The file that a model file's or run folder's name stands for."""
-    if model is None:
-        raise InputError("no model was given and none is bundled; make one with `occstream train` and name its folder")
+    """The file behind a model file's path, a run folder or the bundled model's name, which is the default."""
+    if model is None or (str(model) == BUNDLED_MODEL.stem and not Path(model).exists()):
+        return BUNDLED_MODEL
     path = Path(model) / MODEL_FILE if Path(model).is_dir() else Path(model)
     if not path.is_file():
-        raise InputError(f"{path}: no such model; give a .safetensors file or the folder of an `occstream train` run")
+        raise InputError(f"{path}: no such model; give a .safetensors file, a run folder or {BUNDLED_MODEL.stem}")
     return path
 
 

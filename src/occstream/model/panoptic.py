@@ -36,7 +36,7 @@ def assemble(
     free = voxels.class_logits.shape[-1] - 1
     best, classes = voxels.class_logits.max(dim=-1)
     semantics = torch.full((len(classes), math.prod(shape)), free, dtype=torch.uint8, device=classes.device)
-    semantics.scatter_(1, voxels.index, classes.to(torch.uint8))
+    semantics.scatter_(1, voxels.places, classes.to(torch.uint8))
     instances = torch.zeros_like(semantics, dtype=torch.int32)
     if len(thing_classes):
         is_thing = torch.zeros(free + 1, dtype=torch.bool, device=classes.device).index_fill(0, thing_classes, True)
@@ -50,6 +50,6 @@ def assemble(
         owned = (claim > 0) & (likeliness >= 0)
         track_classes = thing_classes[tracks.classes.argmax(dim=-1)]
         painted = torch.where(owned, track_classes.gather(1, slot), classes.gather(1, chosen))
-        semantics.scatter_(1, things.index, painted.to(torch.uint8))
-        instances.scatter_(1, things.index, (tracks.ids.gather(1, slot) * owned).int())
+        semantics.scatter_(1, things.places, painted.to(torch.uint8))
+        instances.scatter_(1, things.places, (tracks.ids.gather(1, slot) * owned).int())
     return Panoptic(semantics.unflatten(1, shape), instances.unflatten(1, shape))

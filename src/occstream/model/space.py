@@ -50,9 +50,9 @@ class Space(nn.Module):
         self.lattice = Lattice(self.shape, (side * stride, side * stride, side), grid.origin)
         indices = np.indices(self.shape).reshape(3, -1) // np.array([[1], [1], [stride]])
         constants = {
-            "origin": np.float32(grid.origin),
-            "cell_size": np.float32(self.lattice.cell_size),
-            "counts": np.float32(self.shape),
+            "origin": np.array(grid.origin, np.float32),
+            "cell_size": np.array(self.lattice.cell_size, np.float32),
+            "counts": np.array(self.shape, np.float32),
             "curve": hilbert_codes(indices, max(self.shape).bit_length()),
             "corners": np.indices((stride, stride, 1)).reshape(3, -1).T,
         }

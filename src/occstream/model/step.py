@@ -59,7 +59,7 @@ class SGE(nn.Module):
     def __init__(self, config: ModelConfig, grid: Grid, classes: ClassSet, *, pretrained: bool = False) -> None:
         super().__init__()
         self.config, self.grid, self.classes = config, grid, classes
-        self.bfloat16 = False
+        self.uses_bfloat16 = False
         self.things = max(len(classes.things), 1)
         self.space = space = Space(grid, config.volume_stride)
         self.images = ImageEncoder(config, classes.free + 1, pretrained=pretrained)
@@ -72,7 +72,7 @@ class SGE(nn.Module):
         self.voxels = VoxelHead(config, space, classes.free + 1)
         self.register_buffer("movable", torch.tensor(classes.is_movable), persistent=False)
         self.register_buffer("thing_classes", torch.tensor(classes.things, dtype=torch.int64), persistent=False)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def empty_state(self, batch: int) -> State:
         config, zeros = self.config, torch.zeros(batch, dtype=torch.int64)
@@ -84,10 +84,10 @@ class SGE(nn.Module):
         """Update the memory. A warm-up frame needs no more than this."""
         state, device = self._forget(inputs, state), inputs.images.device
         cameras = Cameras.of(inputs)
-        with convolution_precision(device, self.bfloat16):
+        with convolution_precision(device, self.uses_bfloat16):
             views = self.images(inputs.images, cameras)
         lifted = lift(views, self.space)
-        with convolution_precision(device, self.bfloat16):
+        with convolution_precision(device, self.uses_bfloat16):
             volume = self.volume(lifted)
 
         memory = self.move(state.memory, inputs.current_from_previous)
@@ -110,7 +110,7 @@ class SGE(nn.Module):
         perception, state = self.remember(inputs, state)
         views, volume, gaussians, _, coarse = perception
         splat = gaussians.splat(gaussians.embeddings, self.space.lattice, self.config.max_scale_m)
-        with convolution_precision(inputs.images.device, self.bfloat16):
+        with convolution_precision(inputs.images.device, self.uses_bfloat16):
             fused = self.fusion(volume, splat.mixed * splat.occupancy[..., None])
         findings = self.decoder(fused, coarse, views, state.tracks)
         latest = map_tensors(Tensor.detach, findings[-1])

@@ -15,7 +15,7 @@ from occstream.model.volume import Fused
 
 
 class Voxels(NamedTuple):
-    index: Int64[Tensor, "b p"]  # Flat, in the grid.
+    places: Int64[Tensor, "b p"]  # Flat indices in the grid.
     centres: Float[Tensor, "b p 3"]
     embeddings: Float[Tensor, "b p mask"]
     class_logits: Float[Tensor, "b p classes_and_free"]

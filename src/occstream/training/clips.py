@@ -7,11 +7,15 @@ import numpy as np
 from torch.utils.data import Dataset
 
 from occstream.data.scene import Scene
+from occstream.geometry.grid import Grid
 from occstream.geometry.poses import Pose, invert
 from occstream.model.inputs import Inputs, Moment, Sample, make_inputs
+from occstream.simulation.scene import SimulatedScene
 from occstream.training.augmentation import random_camera, random_ego_change, recolour, reproject
-from occstream.training.config import TrainingConfig
+from occstream.training.config import AugmentationConfig, TrainingConfig
 from occstream.training.targets import Targets, object_targets, pixel_targets, stack_targets, voxel_targets
+
+_SIMULATED_SPAN_S = 8
 
 
 class Step(NamedTuple):
@@ -22,6 +26,7 @@ class Step(NamedTuple):
 class Clip(NamedTuple):
     scene: Scene
     indices: list[int]
+    augmentation: AugmentationConfig
     new_from_old: Pose
 
 
@@ -29,6 +34,8 @@ class Steps(Dataset[Step]):
     def __init__(self, scenes: Sequence[Scene], config: TrainingConfig, seed: int) -> None:
         self._scenes, self._config, self._seed = scenes, config, seed
         self._ends = np.cumsum([len(scene) for scene in scenes])
+        self._length = config.clips.warmup_frames + config.clips.steps_per_clip * config.clips.gradient_frames
+        self._simulated: dict[tuple[int, int], tuple[int, Scene]] = {}
 
     def __getitem__(self, index: int) -> Step:
         config = self._config.clips
@@ -47,20 +54,45 @@ class Steps(Dataset[Step]):
         return Step(stream, frames)
 
     def clip(self, stream: int, number: int, slot: int) -> Clip:
-        config, random = self._config.clips, np.random.default_rng([self._seed, 1, stream, number, slot])
-        scene = self._scenes[int(np.searchsorted(self._ends, random.integers(self._ends[-1]), side="right"))]
-        length = config.warmup_frames + config.steps_per_clip * config.gradient_frames
+        random, simulation = np.random.default_rng([self._seed, 1, stream, number, slot]), self._config.simulation
+        batch = number // simulation.reuse
+        if np.random.default_rng([self._seed, 2, stream, batch, slot]).random() < simulation.share:
+            scene, indices = self._simulate(stream, batch, slot), list(range(self._length))
+            augmentation = simulation.augmentation
+        else:
+            scene = self._scenes[int(np.searchsorted(self._ends, random.integers(self._ends[-1]), side="right"))]
+            indices, augmentation = self._choose_frames(scene, random), self._config.augmentation
+        return Clip(scene, indices, augmentation, random_ego_change(random, augmentation, scene.grid))
+
+    def _choose_frames(self, scene: Scene, random: np.random.Generator) -> list[int]:
         interval_s = np.median(np.diff(scene.timestamps_ns)) * 1e-9 if len(scene) > 1 else np.inf
-        longest = min(config.max_interval_s / interval_s, (len(scene) - 1) / max(length - 1, 1))
+        longest = min(self._config.clips.max_interval_s / interval_s, (len(scene) - 1) / max(self._length - 1, 1))
         stride = int(random.integers(1, max(int(longest), 1) + 1))
         # Clips may overhang and are then pushed back in, or a scene's first and last frames would be rare.
-        span = (length - 1) * stride
+        span = (self._length - 1) * stride
         start = int(np.clip(random.integers(-(span // 2), len(scene) - span // 2), 0, max(len(scene) - 1 - span, 0)))
-        indices = [(start + place * stride) % len(scene) for place in range(length)]
-        return Clip(scene, indices, random_ego_change(random, self._config.augmentation, scene.grid))
+        return [(start + place * stride) % len(scene) for place in range(self._length)]
+
+    def _simulate(self, stream: int, batch: int, slot: int) -> Scene:
+        """Its seed has more parts than any of `occstream simulate`, so no stored scene is ever trained on."""
+        if self._simulated.get((stream, slot), (None,))[0] != batch:
+            seed, config = [self._seed, 3, stream, batch, slot, 1], self._config
+            random = np.random.default_rng(seed)
+            interval_s = min(random.choice([0.1, 0.3, 0.5], p=[0.1, 0.1, 0.8]), config.clips.max_interval_s)
+            scene = SimulatedScene(
+                "simulated",
+                seed,
+                random.uniform(0, _SIMULATED_SPAN_S) + interval_s * np.arange(self._length),
+                image_width=3 * config.model.image_width // 2,
+                varied=random.random() < config.simulation.varied_rigs,
+                grid=self._scenes[0].grid if self._scenes else Grid(),
+                remembered_frames=self._length if config.simulation.reuse > 1 else 1,
+            )
+            self._simulated[stream, slot] = batch, scene
+        return self._simulated[stream, slot][1]
 
     def _load(self, clip: Clip, place: int, random: np.random.Generator) -> tuple[Sample, Targets | None]:
-        (scene, indices, new_from_old), config = clip, self._config.augmentation
+        scene, indices, config, new_from_old = clip
         size, index = (self._config.model.image_width, self._config.model.image_height), indices[place]
         views, coverage = [], []
         for image, camera in scene.frame(index).views().values():

@@ -49,10 +49,22 @@ class AugmentationConfig(_Section, frozen=True):
     """The chance that a frame goes without a given camera."""
 
 
+class SimulationConfig(_Section, frozen=True):
+    """Fresh simulated scenes, drawn while training and never stored."""
+
+    share: Share = 0.0
+    """The share of clips that are simulated. With 1, no data is needed."""
+    varied_rigs: Share = 0.35
+    """The share of scenes with a random rig of 1 to 8 cameras, in place of the usual six."""
+    reuse: Several = 2
+    """Clips made from each scene, each with its own augmentation."""
+    augmentation: AugmentationConfig = AugmentationConfig(turn_degrees=0, shift_m=2, zoom=1.08, pan_degrees=2)
+
+
 class LossConfig(_Section, frozen=True):
     """The weight of each loss, and of voxels that the cameras do not see."""
 
-    depth_bins: NonNegative = 1.0
+    depth_bins: NonNegative = 1.5
     pixel_classes: NonNegative = 1.0
     depth_splatting: NonNegative = 0.1
     field_of_view: NonNegative = 0.1
@@ -78,7 +90,7 @@ class OptimiserConfig(_Section, frozen=True):
     muon: bool = True
     """Update hidden matrices by Muon. Otherwise AdamW does all, as published."""
     learning_rate: Positive = 3e-3
-    backbone_share: Share = 0.15
+    backbone_share: Share = 0.25
     """The backbone's share of the learning rate."""
     weight_decay: NonNegative = 0.05
     ramp_share: Share = 0.03
@@ -90,6 +102,7 @@ class TrainingConfig(_Section, frozen=True):
     model: ModelConfig = ModelConfig()
     clips: ClipConfig = ClipConfig()
     augmentation: AugmentationConfig = AugmentationConfig()
+    simulation: SimulationConfig = SimulationConfig()
     loss: LossConfig = LossConfig()
     optimiser: OptimiserConfig = OptimiserConfig()
     pretrained: bool = True

@@ -60,7 +60,7 @@ class Training(LightningModule):
         self._started = time.monotonic() - checkpoint["done"]["seconds"]
 
     def on_train_start(self) -> None:
-        self.model.bfloat16 = has_fast_bfloat16(self.device)
+        self.model.uses_bfloat16 = has_fast_bfloat16(self.device)
 
     def train_dataloader(self) -> DataLoader[Step]:
         # On a CPU, loading in other processes would only take cores from the network.

@@ -41,7 +41,7 @@ def frame_losses(
     keys = (chances + 1e-9) / -torch.rand_like(chances).log()
     cells = keys.topk(min(config.sampled_cells, space.cells), dim=1, sorted=False).indices
     voxels = model.voxels(cells, outputs.fused, perception.views)
-    classes, instances, status = take_all(targets.voxels, voxels.index)
+    classes, instances, status = take_all(targets.voxels, voxels.places)
     classes, weights = classes.long(), by_status[status.long()]
     entropy, dice = scene_losses.voxel_classes(voxels.class_logits, classes, weights)
 

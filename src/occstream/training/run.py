@@ -17,10 +17,12 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.plugins.environments import LightningEnvironment
 
+from occstream.data.classes import OCC3D_NUSCENES
 from occstream.data.scene import Scene
 from occstream.data.scenes import labelled
 from occstream.errors import InputError, blame
 from occstream.files import atomic, visible_entries, write_json
+from occstream.geometry.grid import Grid
 from occstream.model.devices import choose_device
 from occstream.model.files import MODEL_FILE, load_model, model_path, save_model
 from occstream.model.step import SGE
@@ -46,7 +48,16 @@ def train(
 ) -> Training:
     """Train until the budget, counted over all sittings, is spent. The same call again resumes."""
     scenes, chosen = labelled(scenes), choose_device(device)
-    identity = _identity(scenes, config, seed, init)
+    grid, classes = (scenes[0].grid, scenes[0].classes) if scenes else (Grid(), OCC3D_NUSCENES)
+    if not scenes and config.simulation.share < 1:
+        raise InputError(
+            "name at least one recording to train on, or train on simulation alone with --simulation.share 1"
+        )
+    if config.simulation.share and classes != OCC3D_NUSCENES:
+        raise InputError(
+            f"{scenes[0].path}: has other classes than the simulator's occ3d-nuscenes; set --simulation.share 0"
+        )
+    identity = _identity(scenes, config, seed, init) | _plain({"grid": grid, "classes": classes})
     _check_folder(out, identity)
     checkpoint = out / CHECKPOINT_FILE
     resuming = checkpoint.exists()
@@ -56,12 +67,11 @@ def train(
         ):
             torch.load(checkpoint, map_location="cpu", weights_only=True, mmap=True)
     torch.manual_seed(seed)
-    model = SGE(
-        config.model, scenes[0].grid, scenes[0].classes, pretrained=config.pretrained and not (init or resuming)
-    )
+    model = SGE(config.model, grid, classes, pretrained=config.pretrained and not (init or resuming))
     if init and not resuming:
         _start_from(init, model)
-    scenes[0].frame(0), scenes[0].labels(0), scenes[0].boxes(0)  # Fail on plain mistakes before writing anything.
+    for scene in scenes[:1]:  # Fail on plain mistakes before writing anything.
+        scene.frame(0), scene.labels(0), scene.boxes(0)
     write_json(out / RUN_FILE, identity | {"occstream": version("occstream")})
 
     training, keeper = Training(model.train(), scenes, config, budget, seed), _Keeper(out, report)
@@ -92,7 +102,9 @@ class _Keeper(Callback):
         self._recent: list[dict[str, float]] = []
         self._loss = math.nan
 
-    def on_train_batch_end(self, trainer: Trainer, training: LightningModule, outputs: Any, *_: Any, **__: Any) -> None:
+    def on_train_batch_end(
+        self, trainer: Trainer, training: LightningModule, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
         assert isinstance(training, Training) and trainer.logger
         self._recent.append(outputs["figures"])
         if len(self._recent) == _LOG_EVERY_STEPS or math.isnan(self._loss):
@@ -118,11 +130,13 @@ def _identity(scenes: Sequence[Scene], config: TrainingConfig, seed: int, init: 
         "config": config,
         "seed": seed,
         "data": {"frames": sum(map(len, scenes)), "sha256": frames.hexdigest()},
-        "grid": scenes[0].grid,
-        "classes": scenes[0].classes,
         "init": hashlib.sha256(model_path(init).read_bytes()).hexdigest() if init else None,
     }
-    return msgspec.json.decode(msgspec.json.encode(identity))
+    return _plain(identity)
+
+
+def _plain(value: dict[str, Any]) -> dict[str, Any]:
+    return msgspec.json.decode(msgspec.json.encode(value))
 
 
 def _check_folder(out: Path, identity: dict[str, Any]) -> None:
