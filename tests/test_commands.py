@@ -50,8 +50,8 @@ def test_two_runs_never_mix(run, recording, command, tmp_path):
     command(*predict, "0:3")
     command(*predict, "0:3")
     (tmp_path / "toy/notes.txt").write_text("mine")
-    with pytest.raises(SystemExit, match="other frames of toy"):
-        command(*predict, "4:6")
+    with pytest.raises(SystemExit, match="other frames or calibration of toy"):
+        command(*predict, "0:3:2")
     command(*predict, "4:6", "--overwrite")
     assert len(list(tmp_path.glob("toy/*.npz"))) == 2
     assert (tmp_path / "toy/notes.txt").read_text() == "mine"
@@ -76,6 +76,8 @@ def test_predictions_for_other_classes_are_not_scored(run, copy, command, tmp_pa
     (copy / "rig.yaml").write_text((copy / "rig.yaml").read_text() + "classes: occ3d-waymo\n")
     with pytest.raises(SystemExit, match="grid or classes differ"):
         command("evaluate", copy, tmp_path / "pred")
+    shutil.rmtree(copy / "labels")
+    assert "Wrote" in command("view", copy, tmp_path / "pred", "--out", tmp_path / "still.png")
 
 
 @pytest.mark.parametrize(("suffix", "count"), [("mp4", 3), ("gif", 3), ("png", 1)])

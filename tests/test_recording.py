@@ -126,3 +126,15 @@ def test_choosing_scenes(copy):
         load_scenes(copy.parent, ["third"])
     with pytest.raises(InputError, match="range of frames is empty"):
         load_scenes(copy, frames=slice(9, 12))
+
+
+def test_a_camera_never_vanishes_unremarked(copy, caplog):
+    folder = (copy / "images/left").rename(copy / "images/port")
+    with pytest.raises(InputError, match="no images for left, but has folders port"):
+        contents(copy)
+    for path in list(folder.rename(copy / "images/left").iterdir()):
+        path.rename(path.with_stem(path.stem[:-6]))
+    with pytest.raises(InputError, match="left: no image lies near any frame"):
+        contents(copy)
+    shutil.rmtree(copy / "images/left")
+    assert len(contents(copy)) == 6 and "no images for left" in caplog.text

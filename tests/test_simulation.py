@@ -24,16 +24,7 @@ def drives(tmp_path_factory):
 
 
 def digest(folder):
-    """Of the contents: an archive's own bytes hold the time of writing."""
-    contents = {}
-    for path in sorted(folder.rglob("*.*")):
-        if path.suffix == ".npz":
-            with np.load(path) as arrays:
-                content = b"".join(array.tobytes() for array in arrays.values())
-        else:
-            content = path.read_bytes()
-        contents[path.relative_to(folder)] = hashlib.sha256(content).hexdigest()
-    return contents
+    return {path.relative_to(folder): hashlib.sha256(path.read_bytes()).hexdigest() for path in folder.rglob("*.*")}
 
 
 def test_a_seed_gives_the_same_scenes_and_a_rerun_keeps_them(drives, command, tmp_path):

@@ -58,3 +58,9 @@ def test_tracks_follow_the_ego_motion():
 
 def test_two_peaks_on_one_car_give_one_track():
     assert Drive().step([(5, 0), (6.5, 0.2), (10, 0)], 0) == [1, 2]
+
+
+def test_a_lost_car_does_not_claim_a_pedestrian():
+    tracks = Tracks.empty(1, 1, 1, 2)._replace(ids=torch.ones(1, 1).long(), classes=torch.tensor([[[2.0, 0.05]]]))
+    for heat, claimed in (([0.6, 0.02], True), ([0.02, 0.6], False)):
+        assert claim_peaks(tracks, Peaks(torch.zeros(1, 1, 3), torch.tensor([[heat]]))).item() == claimed

@@ -1,4 +1,5 @@
 import shutil
+import signal
 
 import numpy as np
 import pytest
@@ -187,3 +188,27 @@ def test_a_checkpoint_cannot_run_code(run, scene, tmp_path):
     with pytest.raises(InputError, match=r"checkpoint\.ckpt: is damaged"):
         train([scene], tmp_path, CONFIG, Budget(steps=2))
     assert not (tmp_path / "sprung").exists()
+
+
+def test_a_box_with_the_number_of_another_object_is_not_used(recording, copy):
+    change_labels(copy, lambda old: {"instances": np.array([0, 2, 1, 3])[old["instances"]]})
+    config = replace(CONFIG, augmentation=AugmentationConfig(turn_degrees=0, shift_m=0))
+    right, swapped = (first_frame(folder, config)[1].objects.places[0] for folder in (recording, copy))
+    torch.testing.assert_close(swapped[[1, 0, 2]], right, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_the_run(scene, tmp_path, number):
+    before = signal.getsignal(number)
+    with pytest.raises(KeyboardInterrupt, match="saved at step 1"):
+        train([scene], tmp_path, CONFIG, Budget(steps=9), report=lambda *_: signal.raise_signal(number))
+    assert signal.getsignal(number) == before
+    assert torch.load(tmp_path / "checkpoint.ckpt")["done"]["steps"] == 1
+
+
+def test_a_model_without_its_checkpoint_is_kept_and_can_be_trained_on(run, recording, command, tmp_path):
+    kept = shutil.copytree(run, tmp_path / "kept", ignore=shutil.ignore_patterns("*.ckpt"))
+    with pytest.raises(SystemExit, match="no checkpoint to resume"):
+        command("train", recording, "--out", kept, "--steps", 1, *toy.MODEL_OPTIONS)
+    command("train", recording, "--out", tmp_path / "more", "--steps", 1, "--init", kept)
+    assert load_model(tmp_path / "more").config == toy.MODEL

@@ -1,6 +1,7 @@
 """Tracking whole scenes into a prediction folder."""
 
 import hashlib
+import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from occstream.progress import Report, silent
 from occstream.result import Result
 from occstream.threads import ahead
 from occstream.tracker import Tracker
+
+log = logging.getLogger(__name__)
 
 
 def predict(
@@ -27,6 +30,8 @@ def predict(
     path = model_path(model)
     tracker, folder = Tracker.load(path, device), PredictionFolder(out)
     scenes[0].frame(0)  # Fail on plain mistakes before writing anything.
+    if other := next((s for s in scenes if (s.grid, s.classes) != (tracker.grid, tracker.classes)), None):
+        log.warning("%s: names another grid or other classes than the model's, which the predictions keep", other.path)
     name = ModelName(path.name, hashlib.sha256(path.read_bytes()).hexdigest())
     folder.open_for(scenes, tracker.grid, tracker.classes, name, overwrite=overwrite)
     done, total = 0, sum(map(len, scenes))

@@ -32,7 +32,7 @@ def run(arguments: Sequence[str]) -> None:
     with progress("Simulating") as report:
         scenes = load_scenes(simulate(out / "data", 1, _LENGTH, _SEED, report=report))
     with progress("Tracking") as report:
-        predict(scenes, out / "predictions", None, report=report)
+        predict(scenes, out / "predictions", None, overwrite=True, report=report)
     with progress("Drawing") as report:
         view(scenes, out / "predictions", out / "demo.mp4", report)
     print_scores(evaluate(scenes, out / "predictions"))

@@ -38,6 +38,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(f"occstream {name}: {error}")
     except OSError as error:
         sys.exit(f"occstream {name}: {f'{error.filename}: {error.strerror}' if error.filename else error}")
-    except KeyboardInterrupt:
-        print(f"occstream {name}: interrupted", file=sys.stderr)
+    except KeyboardInterrupt as interrupt:
+        print(f"occstream {name}: interrupted", *interrupt.args, sep="; ", file=sys.stderr)
         sys.exit(130)

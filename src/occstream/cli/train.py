@@ -1,4 +1,3 @@
-import argparse
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -31,18 +30,25 @@ class Train(SceneOptions):
     steps: int | None = None
     """The total number of steps."""
     init: Path | None = None
-    """Start from this model's weights."""
+    """Start from this model's weights and sizes. The bundled model's name is tiny."""
     seed: int = 0
     """Fixes the first weights and the order of the data."""
     device: Device = "auto"
     config: Annotated[TrainingConfig, tyro.conf.arg(name="")]
 
 
+def _parse(arguments: Sequence[str], defaults: TrainingConfig) -> Train:
+    return parse(Train, "train", arguments, default=Train(data=(), out=tyro.MISSING, config=defaults))
+
+
 def run(arguments: Sequence[str]) -> None:
-    early = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    early.add_argument("--preset", nargs="?")
-    preset = PRESETS.get(early.parse_known_args(arguments)[0].preset, PRESETS["tiny"])
-    options = parse(Train, "train", arguments, default=Train(data=(), out=tyro.MISSING, config=preset))
+    options = _parse(arguments, PRESETS["tiny"])
+    defaults = PRESETS[options.preset]
+    if options.init:
+        from occstream.model.files import load_model
+
+        defaults = msgspec.structs.replace(defaults, model=load_model(options.init).config)
+    options = _parse(arguments, defaults)
     with blame("options", msgspec.ValidationError):
         config = msgspec.convert(msgspec.to_builtins(options.config), TrainingConfig)
     if options.minutes is not None and options.steps is not None:

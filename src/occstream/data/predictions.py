@@ -52,7 +52,7 @@ class Meta(msgspec.Struct, frozen=True):
     grid: Grid
     classes: ClassSet
     model: ModelName
-    scenes: dict[str, tuple[str, str]]  # Each scene's first and last frame.
+    scenes: dict[str, str]  # Each scene's fingerprint.
 
 
 class PredictionFolder:
@@ -77,16 +77,14 @@ class PredictionFolder:
                 )
             return msgspec.convert(document, Meta)
 
+    def layout(self, scene: Scene) -> tuple[Grid, ClassSet]:
+        """The model's grid and classes; without `meta.json`, the scene's."""
+        meta = self.meta()
+        return (meta.grid, meta.classes) if meta else (scene.grid, scene.classes)
+
     def check_covers(self, scenes: Sequence[Scene]) -> None:
-        """Refuse predictions that lack a frame, or were made for another grid or other classes."""
         if not self.root.is_dir():
             raise InputError(f"{self.root}: is not a folder; give the --out of `occstream predict`")
-        meta = self.meta()
-        for scene in scenes:
-            if meta and (meta.grid != scene.grid or meta.classes.names != scene.classes.names):
-                raise InputError(
-                    f"{self.root / META_FILE}: the model's grid or classes differ from those of {scene.path}"
-                )
         paths = [self.frame_path(scene, index) for scene in scenes for index in range(len(scene))]
         if missing := [path for path in paths if not path.exists()]:
             raise InputError(
@@ -94,8 +92,10 @@ class PredictionFolder:
                 "predict these frames, or give the --frames and --scenes that were predicted"
             )
 
-    def voxels(self, scene: Scene, index: int) -> tuple[UInt8[np.ndarray, "x y z"], Int32[np.ndarray, "x y z"]]:
-        arrays = read_voxels(self.frame_path(scene, index), scene.grid, scene.classes, [], [])
+    def voxels(
+        self, scene: Scene, index: int, grid: Grid, classes: ClassSet
+    ) -> tuple[UInt8[np.ndarray, "x y z"], Int32[np.ndarray, "x y z"]]:
+        arrays = read_voxels(self.frame_path(scene, index), grid, classes, [], [])
         return arrays["semantics"], arrays["instances"]
 
     def gaussians(self, scene: Scene, index: int) -> GaussianArrays | None:
@@ -107,11 +107,13 @@ class PredictionFolder:
         self, scenes: Sequence[Scene], grid: Grid, classes: ClassSet, model: ModelName, *, overwrite: bool
     ) -> None:
         """Make the folder ready, without touching a user's files or mixing the output of two runs."""
-        spans = {scene.name: (scene.frame_name(0), scene.frame_name(len(scene) - 1)) for scene in scenes}
+        fingerprints = {scene.name: scene.fingerprint() for scene in scenes}
         old = self.meta()
         known = {*old.scenes, META_FILE} if old else set()
         strangers = [
-            path for path in visible_entries(self.root) if path.name not in known and (not old or path.name in spans)
+            path
+            for path in visible_entries(self.root)
+            if path.name not in known and (not old or path.name in fingerprints)
         ]
         if self.root.is_file() or strangers:
             raise InputError(
@@ -119,9 +121,13 @@ class PredictionFolder:
             )
         if old:
             other_model = old.model.sha256 != model.sha256
-            stale = [name for name, span in old.scenes.items() if other_model or spans.get(name, span) != span]
+            stale = [
+                name
+                for name, fingerprint in old.scenes.items()
+                if other_model or fingerprints.get(name, fingerprint) != fingerprint
+            ]
             if stale and not overwrite:
-                cause = "another model" if other_model else f"other frames of {stale[0]}"
+                cause = "another model" if other_model else f"other frames or calibration of {stale[0]}"
                 raise InputError(f"{self.root}: holds predictions of {cause}; choose another --out, or add --overwrite")
             for folder in (path for path in visible_entries(self.root) if path.name in stale and not path.is_symlink()):
                 for path in visible_entries(folder):
@@ -129,8 +135,10 @@ class PredictionFolder:
                         path.unlink()
                 if not any(folder.iterdir()):
                     folder.rmdir()
-            spans = {name: span for name, span in old.scenes.items() if name not in stale} | spans
-        write_json(self.root / META_FILE, Meta(PREDICTIONS_VERSION, grid, classes, model, spans))
+            fingerprints = {
+                name: fingerprint for name, fingerprint in old.scenes.items() if name not in stale
+            } | fingerprints
+        write_json(self.root / META_FILE, Meta(PREDICTIONS_VERSION, grid, classes, model, fingerprints))
 
     def write_frame(self, scene: Scene, index: int, voxels: dict[str, np.ndarray], gaussians: GaussianArrays) -> None:
         memory = {f"gaussian_{name}": values for name, values in gaussians._asdict().items()}

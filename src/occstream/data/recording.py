@@ -1,5 +1,7 @@
 """The reader of occstream's own layout: `rig.yaml`, `poses.csv`, `images/` and optional labels."""
 
+import hashlib
+import logging
 import os
 from collections.abc import Sequence
 from functools import cached_property
@@ -21,12 +23,16 @@ from occstream.geometry.poses import Pose, Trajectory, invert, transform, unit_r
 
 # No camera rig runs at over 1 kHz, so closer frames mean that the unit is not nanoseconds.
 _MIN_FRAME_INTERVAL_NS = 1_000_000
+_CLOCK_SLACK_NS = 1_000_000_000
+
+log = logging.getLogger(__name__)
 
 
 class _TimedFiles:
     """The files of a folder that are named by their timestamps."""
 
     def __init__(self, folder: Path, suffixes: Sequence[str]) -> None:
+        self.folder = folder
         self.paths: dict[int, Path] = {}
         candidates = [path for path in visible_entries(folder) if path.suffix.lower() in suffixes]
         for path in candidates:
@@ -54,8 +60,12 @@ class Recording(Scene):
             for name in sorted(self.rig.cameras)
             if (folder := folders.get(name) or folders.get(name.lower()))
         }
+        self._unclaimed = sorted(
+            {f.name for f in folders.values() if f.is_dir()} - {f.folder.name for f in self._images.values()}
+        )
         self._labels = _TimedFiles(path / "labels", [".npz"])
         self.timestamps_ns = self._frame_times()
+        self._span_ns = self.timestamps_ns[0] - _CLOCK_SLACK_NS, self.timestamps_ns[-1] + _CLOCK_SLACK_NS
         intervals = np.diff(self.timestamps_ns)
         self._tolerance_ns = np.median(intervals) / 2 if len(intervals) else np.inf
         if 2 * self._tolerance_ns < _MIN_FRAME_INTERVAL_NS:
@@ -65,12 +75,8 @@ class Recording(Scene):
 
     def frame(self, index: int) -> Frame:
         time = int(self.timestamps_ns[index])
-        if not any(files.paths for files in self._images.values()):
-            raise InputError(
-                f"{self.path / 'images'}: has no images for the cameras of rig.yaml, {list(self.rig.cameras)}"
-            )
         images, poses = {}, {}
-        for name, files in self._images.items():
+        for name, files in self._checked_images.items():
             if (fired := self._nearest(files.times_ns, time)) is not None:
                 images[name], poses[name] = read_image(files.paths[fired]), self._pose_at(fired)
                 with blame(files.paths[fired]):
@@ -87,6 +93,11 @@ class Recording(Scene):
 
     def world_from_ego(self, index: int) -> Pose:
         return self._pose_at(int(self.timestamps_ns[index]))
+
+    def fingerprint(self) -> str:
+        with blame(self.path / "poses.csv", OSError):
+            sources = [(self.path / name).read_bytes() for name in ("rig.yaml", "poses.csv")]
+        return hashlib.sha256(b"".join([super().fingerprint().encode(), *sources])).hexdigest()
 
     def has_labels(self, index: int) -> bool:
         return int(self.timestamps_ns[index]) in self._labels.paths
@@ -115,13 +126,7 @@ class Recording(Scene):
 
     def _frame_times(self) -> Int64[np.ndarray, " frames"]:
         if (self.path / "frames.csv").exists():
-            times = Table(self.path / "frames.csv", ["timestamp"]).increasing_order()[0]
-            shots = [files.times_ns for files in self._images.values() if files.paths]
-            if shots and all(shot[-1] < times[0] - 10**9 or shot[0] > times[-1] + 10**9 for shot in shots):
-                raise InputError(
-                    f"{self.path / 'frames.csv'}: no image lies near its times; use nanoseconds on one clock"
-                )
-            return times
+            return Table(self.path / "frames.csv", ["timestamp"]).increasing_order()[0]
         times = max((files.times_ns for files in self._images.values()), key=len, default=np.zeros(0, np.int64))
         if not len(times) and not self._labels.paths:
             raise InputError(f"{self.path}: has no frames; put images in images/<camera>/<timestamp>.jpg")
@@ -136,6 +141,25 @@ class Recording(Scene):
         trajectory = self._trajectory
         with blame(self.path / "poses.csv"):
             return trajectory.at(time_ns)
+
+    @cached_property
+    def _checked_images(self) -> dict[str, _TimedFiles]:
+        """A camera may be absent, but never through a slip in its folder's name or its clock."""
+        found = {name: files for name, files in self._images.items() if files.paths}
+        absent = ", ".join(name for name in self.rig.cameras if name not in found)
+        if not found or (absent and self._unclaimed):
+            others = f", but has folders {', '.join(self._unclaimed)}" * bool(self._unclaimed)
+            raise InputError(
+                f"{self.path / 'images'}: has no images for {absent or 'any camera'}{others}; match rig.yaml's names"
+            )
+        for files in found.values():
+            if files.times_ns[-1] < self._span_ns[0] or files.times_ns[0] > self._span_ns[1]:
+                raise InputError(
+                    f"{files.folder}: no image lies near any frame's time; use nanoseconds on one clock throughout"
+                )
+        if absent:
+            log.warning("%s: has no images for %s; going on without", self.path / "images", absent)
+        return found
 
     @cached_property
     def _trajectory(self) -> Trajectory:

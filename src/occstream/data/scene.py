@@ -1,5 +1,6 @@
 """What every data layout provides."""
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from copy import copy
@@ -46,6 +47,10 @@ class Scene(ABC):
     def frame_name(self, index: int) -> str:
         """The name of the frame's prediction file, without its suffix."""
         return str(self.timestamps_ns[index])
+
+    def fingerprint(self) -> str:
+        """Tells apart scenes of one name, and different choices of frames."""
+        return hashlib.sha256(self.timestamps_ns.tobytes()).hexdigest()
 
     @abstractmethod
     def frame(self, index: int) -> Frame: ...

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Float64, Int, Int64
 
 from occstream.errors import InputError
+from occstream.geometry.poses import rigid
 
 MAX_VOXELS = 1 << 26
 
@@ -27,6 +28,11 @@ class Grid(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def end(self) -> Float64[np.ndarray, "3"]:
         return np.add(self.origin, np.multiply(self.shape, self.voxel_size))
+
+    @property
+    def ego_from_index(self) -> Float64[np.ndarray, "4 4"]:
+        """Takes a voxel's index to its centre."""
+        return rigid(np.eye(3) * self.voxel_size, self.centres(np.zeros(3, int)))
 
     def centres(self, indices: Int[np.ndarray, "*n 3"]) -> Float64[np.ndarray, "*n 3"]:
         return (indices + 0.5) * self.voxel_size + self.origin

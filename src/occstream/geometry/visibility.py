@@ -7,7 +7,7 @@ from jaxtyping import Bool
 
 from occstream.geometry.camera import Camera
 from occstream.geometry.grid import Grid
-from occstream.geometry.poses import invert, rigid
+from occstream.geometry.poses import invert
 from occstream.geometry.rays import cast_rays
 from occstream.jit import serial
 
@@ -20,14 +20,13 @@ def visible_voxels(
 ) -> Bool[np.ndarray, "x y z"]:
     """Free voxels in front of the first surface in some image, and the occupied voxels that touch them."""
     clear = np.zeros(grid.shape, dtype=bool)
-    ego_from_index = rigid(np.eye(3) * grid.voxel_size, grid.centres(np.zeros(3, dtype=int)))
     for camera in cameras:
         spans = np.array([camera.width / camera.fx, camera.height / camera.fy])
         coarse = camera.resized(*np.ceil(spans * _RAYS_PER_RADIAN).clip(max=_MAX_RAYS_ACROSS).astype(int).tolist())
         hits = cast_rays(occupied, grid, coarse.position, coarse.rays())
         depths = np.where(hits.voxel < 0, np.inf, hits.distance).reshape(coarse.height, coarse.width)
         corner_based = coarse.cropped(-0.5, -0.5, coarse.width, coarse.height)
-        _mark_in_front(clear, corner_based.matrix @ (invert(camera.ego_from_camera) @ ego_from_index)[:3], depths)
+        _mark_in_front(clear, corner_based.matrix @ (invert(camera.ego_from_camera) @ grid.ego_from_index)[:3], depths)
     clear &= ~occupied
     touched = np.zeros_like(clear)
     for axis in range(3):

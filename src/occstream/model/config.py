@@ -10,6 +10,7 @@ from occstream.errors import InputError
 Positive = Annotated[float, Meta(gt=0, le=1e9)]
 NonNegative = Annotated[float, Meta(ge=0, le=1e9)]
 Share = Annotated[float, Meta(ge=0, le=1)]
+Bias = Annotated[float, Meta(ge=-20, le=20)]
 Layers = Annotated[int, Meta(ge=1, le=24)]
 Channels = Annotated[int, Meta(ge=8, le=1024, multiple_of=8)]
 Count = Annotated[int, Meta(ge=1, le=1 << 17)]
@@ -69,6 +70,10 @@ class ModelConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     """A track ends when it has not been seen for longer."""
     decoded_share: Annotated[float, Meta(gt=0, le=1)] = 0.125
     """The share of cells, likeliest first, that is decoded to voxels. The rest is free."""
+    occupied_bias: Bias = 0.5
+    """Added to every class's logit but free's. Where depth is unsure, the best IoU lies below even odds."""
+    thing_bias: Bias = 0.7
+    """Added to the logits of thing classes too. It trades a little IoU for whole objects."""
     thing_voxels: Annotated[int, Meta(ge=1, le=1 << 20)] = 12288
     """Instance masks are computed on this many voxels, likeliest things first."""
 

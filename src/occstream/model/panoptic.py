@@ -13,7 +13,7 @@ from occstream.model.tensors import take_all
 from occstream.model.tracks import Findings, Tracks
 from occstream.model.voxels import Voxels
 
-MIN_MASK_PROBABILITY = 0.1
+MIN_MASK_PROBABILITY = 0.25
 
 
 class Panoptic(NamedTuple):

@@ -55,6 +55,7 @@ class Outputs(NamedTuple):
 class SGE(nn.Module):
     movable: Bool[Tensor, " classes_and_free"]
     thing_classes: Int64[Tensor, " things"]
+    class_bias: Float[Tensor, " classes_and_free"]
 
     def __init__(self, config: ModelConfig, grid: Grid, classes: ClassSet, *, pretrained: bool = False) -> None:
         super().__init__()
@@ -72,6 +73,8 @@ class SGE(nn.Module):
         self.voxels = VoxelHead(config, space, classes.free + 1)
         self.register_buffer("movable", torch.tensor(classes.is_movable), persistent=False)
         self.register_buffer("thing_classes", torch.tensor(classes.things, dtype=torch.int64), persistent=False)
+        bias = [config.occupied_bias + config.thing_bias * (index in classes.things) for index in range(classes.free)]
+        self.register_buffer("class_bias", torch.tensor([*bias, 0.0]), persistent=False)
         self.to(memory_format=torch.channels_last)
 
     def empty_state(self, batch: int) -> State:
@@ -126,6 +129,7 @@ class SGE(nn.Module):
     def panoptic(self, outputs: Outputs, state: State) -> Panoptic:
         """The voxels of a step, from its outputs and the state it returned."""
         voxels = self.voxels(self.likeliest_cells(outputs.fused), outputs.fused, outputs.perception.views)
+        voxels.class_logits.add_(self.class_bias)
         findings = take_all(outputs.findings[-1], outputs.sources)
         return assemble(voxels, state.tracks, findings, self.thing_classes, self.config.thing_voxels, self.grid.shape)
 

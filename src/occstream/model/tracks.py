@@ -10,7 +10,8 @@ from torch import Tensor
 from occstream.model.config import ModelConfig
 from occstream.model.tensors import choose, map_tensors, take_all, transform
 
-MIN_PEAK_SCORE = 0.08
+MIN_PEAK_SCORE = 0.15
+MIN_LIKENESS = 0.25
 _SPEED_VARIANCE = 5.0**2  # Of a newborn's velocity, in (m/s)².
 _ACCELERATION_VARIANCE = 1.5**2
 _MAX_GATE_M = 10.0
@@ -104,7 +105,9 @@ def claim_peaks(tracks: Tracks, peaks: Peaks) -> Bool[Tensor, "b slots peaks"]:
     heat = F.normalize(tracks.classes, p=1, dim=-1) @ peaks.classes.mT
     cost = squared / variance + 2 * variance.log() - 4 * (heat + 0.02).log()
     near = squared < (1 + 3 * variance.sqrt()).clamp(max=_MAX_GATE_M).square()
-    open_pairs = near & (tracks.ids > 0)[..., None] & (peaks.classes.amax(-1) > MIN_PEAK_SCORE)[:, None]
+    strength = peaks.classes.amax(-1)[:, None]
+    alike = heat > MIN_LIKENESS * strength  # A lost car must not take over a pedestrian.
+    open_pairs = near & alike & (tracks.ids > 0)[..., None] & (strength > MIN_PEAK_SCORE)
     slots, places = (torch.arange(count, device=cost.device) for count in cost.shape[1:])
     claims = torch.zeros_like(open_pairs)
     for _ in range(3):

@@ -30,7 +30,7 @@ def splat_torch(
     reached = (squared <= MAX_SQUARED_DISTANCE) & ((index >= 0) & (index < shape)).all(-1)
     density = torch.where(reached, torch.exp(-0.5 * squared).clamp(max=MAX_DENSITY), 0)
 
-    x, y, z = (index * reached[..., None]).long().flatten(1, 2).unbind(-1)
+    x, y, z = index.nan_to_num().clamp(min=0).minimum(shape - 1).long().flatten(1, 2).unbind(-1)
     cell = (x * lattice.shape[1] + y) * lattice.shape[2] + z
     share = weights[..., None] * density
     empty = centres.new_zeros(batch, cells)

@@ -1,6 +1,5 @@
 """Storing simulated drives as ordinary recordings."""
 
-import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -61,7 +60,7 @@ def _write_frames(scene: SimulatedScene, folder: Path) -> Iterator[int]:
         write_arrays(folder / "lidar" / f"{time}.npz", {"points": points.astype(np.float32), "classes": classes})
         return index + 1
 
-    return ahead(write, range(len(scene)), min(os.cpu_count() or 1, 4))
+    return ahead(write, range(len(scene)))
 
 
 def _write_tables(scene: SimulatedScene, folder: Path) -> None:

@@ -1,6 +1,5 @@
 """A simulated drive as a scene, drawn frame by frame when asked."""
 
-import os
 from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
@@ -129,7 +128,7 @@ class SimulatedScene(Scene):
             points = origin + rays[distance < RANGE_M] * distance[distance < RANGE_M, None]
             return develop(radiance, self._look, np.random.default_rng([*self._seed, time_ns, number])), points
 
-        images, points = zip(*ahead(photograph, enumerate(fired), min(os.cpu_count() or 1, 8)), strict=True)
+        images, points = zip(*ahead(photograph, enumerate(fired)), strict=True)
         frame = Frame(
             timestamp_ns=time_ns,
             world_from_ego=pose,

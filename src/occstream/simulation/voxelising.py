@@ -8,7 +8,7 @@ from occstream.data.classes import OCC3D_NUSCENES
 from occstream.data.labels import Labels
 from occstream.geometry.camera import Camera
 from occstream.geometry.grid import Grid
-from occstream.geometry.poses import Pose, invert, rigid
+from occstream.geometry.poses import Pose, invert
 from occstream.geometry.visibility import camera_mask
 from occstream.jit import inlined, serial
 from occstream.simulation.ground import KERB_M, ROAD, height, zone
@@ -24,7 +24,7 @@ def voxelise(world: World, solids: Solids, grid: Grid, world_from_ego: Pose, cam
     """`mask_lidar` is all that some sweep could observe: everything but the insides of solids and of the earth."""
     semantics, instances = np.full(grid.shape, OCC3D_NUSCENES.free, np.uint8), np.zeros(grid.shape, np.int32)
     buried = np.zeros(grid.shape, bool)
-    world_from_index = world_from_ego @ rigid(np.eye(3) * grid.voxel_size, grid.centres(np.zeros(3, int)))
+    world_from_index = world_from_ego @ grid.ego_from_index
     _fill_ground(*world.ground, world_from_index, semantics, buried)
 
     ego_from_unit = invert(world_from_ego)[:3, :3] @ solids.world_from_unit

@@ -7,6 +7,7 @@ import numpy as np
 from torch.utils.data import Dataset
 
 from occstream.data.scene import Scene
+from occstream.errors import InputError
 from occstream.geometry.grid import Grid
 from occstream.geometry.poses import Pose, invert
 from occstream.model.inputs import Inputs, Moment, Sample, make_inputs
@@ -30,14 +31,21 @@ class Clip(NamedTuple):
     new_from_old: Pose
 
 
-class Steps(Dataset[Step]):
+class Steps(Dataset[Step | InputError]):
     def __init__(self, scenes: Sequence[Scene], config: TrainingConfig, seed: int) -> None:
         self._scenes, self._config, self._seed = scenes, config, seed
         self._ends = np.cumsum([len(scene) for scene in scenes])
         self._length = config.clips.warmup_frames + config.clips.steps_per_clip * config.clips.gradient_frames
         self._simulated: dict[tuple[int, int], tuple[int, Scene]] = {}
 
-    def __getitem__(self, index: int) -> Step:
+    def __getitem__(self, index: int) -> Step | InputError:
+        """An error is returned, since a loader's worker would wrap a raised one in its traceback."""
+        try:
+            return self._step(index)
+        except InputError as error:
+            return error
+
+    def _step(self, index: int) -> Step:
         config = self._config.clips
         turn, stream = divmod(index, config.streams)
         # Streams start their clips at different turns, so that cold starts are spread out.

@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float, Int64
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
-from occstream.model.decoder import mask_logits
+from occstream.model.decoder import BOX_CODE, mask_logits
 from occstream.model.space import Space
 from occstream.model.tensors import take, take_all
 from occstream.model.tracks import Findings
@@ -16,7 +16,7 @@ from occstream.model.voxels import Voxels
 from occstream.training.scene_losses import weighted_mean
 from occstream.training.targets import ObjectTargets
 
-_CODE_WEIGHTS = (1, 1, 1, 1, 1, 1, 0.2, 0.2, 1, 1, 0.2, 0.2)
+_CODE_WEIGHTS = [weight for weight, size in zip((1, 1, 0.2, 1, 0.2), BOX_CODE, strict=True) for _ in range(size)]
 _MATCH_MARGIN_M = 1.5
 _LOYALTY = 3.0
 _BARRED = 1e4
@@ -31,9 +31,9 @@ class MaskTargets(NamedTuple):
 def centre_heat(logits: Float[Tensor, "b things x y"], objects: ObjectTargets, space: Space) -> Float[Tensor, ""]:
     """CenterNet's focal loss. A hidden object is neither asked for nor punished."""
     batch, things, size_x, size_y = logits.shape
-    places = ((objects.codes[..., :2] - space.origin[:2]) / space.cell_size[:2]).floor()
+    places = ((objects.places - space.origin[:2]) / space.cell_size[:2]).floor()
     places = places.clamp(min=0).minimum(space.counts[:2] - 1)
-    spread = (0.3 * objects.codes[..., 3:5].mean(-1, keepdim=True).exp() / space.cell_size[0]).clamp(min=0.8)
+    spread = (0.3 * objects.footprints.prod(-1, keepdim=True).sqrt() / space.cell_size[0]).clamp(min=0.8)
     x, y = (
         torch.exp(-0.5 * ((torch.arange(size, device=logits.device) - places[..., axis, None]) / spread).square())
         for axis, size in enumerate((size_x, size_y))
@@ -58,12 +58,12 @@ def match(
     owners: Int64[Tensor, "b q"],
 ) -> tuple[Int64[Tensor, "b n"], Bool[Tensor, "b n"]]:
     """Each object's query, and whether it has one. A track keeps its object while it stays near it."""
-    distance = (findings.boxes.centres[:, :, None, :2] - objects.codes[:, None, :, :2]).norm(dim=-1)
+    distance = (findings.boxes.centres[:, :, None, :2] - objects.places[:, None]).norm(dim=-1)
     score = take(findings.class_logits.mT, objects.things).mT.sigmoid()
     found, true = masks.sigmoid() * truth.weights, truth.masks * truth.weights
     dice = (2 * found @ truth.masks.mT + 1) / (found.sum(-1)[:, :, None] + true.sum(-1)[:, None] + 1)
     loyal = owners[:, :, None] == objects.ids[:, None]
-    near = distance < _MATCH_MARGIN_M + 0.3 * objects.codes[:, None, :, 3].exp()
+    near = distance < _MATCH_MARGIN_M + 0.3 * objects.footprints[:, None, :, 0]
     allowed = near & findings.valid[..., None] & (objects.ids > 0)[:, None] & (objects.visible[:, None] | loyal)
     cost = torch.where(allowed, distance - 2 * score - dice - _LOYALTY * loyal, _BARRED).nan_to_num(_BARRED)
     queries = torch.zeros(objects.ids.shape, dtype=torch.int64)

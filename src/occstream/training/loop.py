@@ -62,7 +62,7 @@ class Training(LightningModule):
     def on_train_start(self) -> None:
         self.model.uses_bfloat16 = has_fast_bfloat16(self.device)
 
-    def train_dataloader(self) -> DataLoader[Step]:
+    def train_dataloader(self) -> DataLoader[Step | InputError]:
         # On a CPU, loading in other processes would only take cores from the network.
         workers = 0 if self.device.type == "cpu" else min(torch.get_num_threads(), 8)
         steps = Steps(self.scenes, self.config, self.seed)
@@ -71,8 +71,10 @@ class Training(LightningModule):
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return Optimiser(self.model, self.config.optimiser)
 
-    def on_train_batch_start(self, batch: Step, batch_idx: int) -> int | None:
-        self.trainer.should_stop = self.share_done >= 1 and self.steps_done > 0
+    def on_train_batch_start(self, batch: Step | InputError, batch_idx: int) -> int | None:
+        if isinstance(batch, InputError):
+            raise batch
+        self.trainer.should_stop |= self.share_done >= 1 and self.steps_done > 0
         return -1 if self.trainer.should_stop else None
 
     def training_step(self, step: Step) -> dict[str, Any]:

@@ -14,6 +14,8 @@ from occstream.training.instance_losses import MaskTargets, centre_heat, query_l
 from occstream.training.targets import Targets
 
 _MASK_SHARE = 0.125
+_THING_STAKE, _STUFF_STAKE = 6.0, 2.0
+_THING_CHANCE = 3
 
 
 def frame_losses(
@@ -32,15 +34,18 @@ def frame_losses(
     is_thing = torch.as_tensor(model.classes.is_thing, device=owners.device)
     by_status = torch.tensor([0, config.loss.unknown_voxels, config.loss.hidden_voxels, 1], device=owners.device)
     cell_classes, cell_weights = _cell_targets(model, targets, by_status)
-    occupied = cell_classes != free
-    occupancy = F.binary_cross_entropy_with_logits(outputs.fused.occupancy_logits, occupied.float(), reduction="none")
+    # A cell that is passed over is lost for good, so missing one costs more than decoding one in vain.
+    stakes = F.pad(torch.where(is_thing[:free], _THING_STAKE, _STUFF_STAKE), (0, 1), value=1)
+    occupied = (cell_classes != free).float()
+    occupancy = F.binary_cross_entropy_with_logits(outputs.fused.occupancy_logits, occupied, reduction="none")
 
-    # The voxel head learns on the cells that it would be given in use, and on those that it should be given.
-    pool = occupied.scatter(1, model.likeliest_cells(outputs.fused), True)
-    chances = cell_weights * pool * torch.where(is_thing[cell_classes], 3, 1)
+    # The voxel head learns only on cells that it would be given in use. Were missed occupied cells added,
+    # it would learn that an unlikely cell is an occupied one.
+    candidates = model.likeliest_cells(outputs.fused)
+    chances = take(cell_weights, candidates) * torch.where(is_thing[take(cell_classes, candidates)], _THING_CHANCE, 1)
     keys = (chances + 1e-9) / -torch.rand_like(chances).log()
-    cells = keys.topk(min(config.sampled_cells, space.cells), dim=1, sorted=False).indices
-    voxels = model.voxels(cells, outputs.fused, perception.views)
+    drawn = keys.topk(min(config.sampled_cells, candidates.shape[1]), dim=1, sorted=False).indices
+    voxels = model.voxels(take(candidates, drawn), outputs.fused, perception.views)
     classes, instances, status = take_all(targets.voxels, voxels.places)
     classes, weights = classes.long(), by_status[status.long()]
     entropy, dice = scene_losses.voxel_classes(voxels.class_logits, classes, weights)
@@ -55,7 +60,7 @@ def frame_losses(
         "gaussian_semantics": scene_losses.gaussian_semantics(
             perception, cell_classes, cell_weights, space, model.config.max_scale_m
         ),
-        "occupancy": scene_losses.weighted_mean(occupancy, cell_weights),
+        "occupancy": scene_losses.weighted_mean(occupancy, cell_weights * stakes[cell_classes]),
         "voxel_classes": entropy,
         "voxel_dice": dice,
         "centres": centre_heat(outputs.fused.centre_logits, targets.objects, space),

@@ -7,6 +7,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
+from occstream.model.devices import has_fast_bfloat16
 from occstream.training.config import OptimiserConfig
 
 _MIN_SIDE = 32
@@ -44,13 +45,14 @@ class Optimiser(torch.optim.AdamW):
 
     def _muon_step(self, group: dict[str, Any]) -> None:
         """Gradients are cleared once used, so AdamW passes these weights over."""
+        precision = torch.bfloat16 if has_fast_bfloat16(group["params"][0].device) else torch.float32
         by_shape = defaultdict(list)
         for weights in (weights for weights in group["params"] if weights.grad is not None):
             state = self.state[weights]
             if not state:
                 state.update(momentum=torch.zeros_like(weights), step=torch.zeros(()))
             update = weights.grad.lerp_(state["momentum"].lerp_(weights.grad, 1 - _MOMENTUM), _MOMENTUM)
-            by_shape[weights.shape].append((weights, update.movedim(1, -1).flatten(1).bfloat16()))
+            by_shape[weights.shape].append((weights, update.movedim(1, -1).flatten(1).to(precision)))
             weights.grad = None
         for members in by_shape.values():
             updates = _orthogonalise(torch.stack([update for _, update in members]))

@@ -2,9 +2,7 @@
 
 import hashlib
 import logging
-import math
 import pickle
-import time
 import warnings
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -13,7 +11,7 @@ from typing import Any
 
 import msgspec
 import torch
-from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch import Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.plugins.environments import LightningEnvironment
 
@@ -21,18 +19,18 @@ from occstream.data.classes import OCC3D_NUSCENES
 from occstream.data.scene import Scene
 from occstream.data.scenes import labelled
 from occstream.errors import InputError, blame
-from occstream.files import atomic, visible_entries, write_json
+from occstream.files import visible_entries, write_json
 from occstream.geometry.grid import Grid
 from occstream.model.devices import choose_device
-from occstream.model.files import MODEL_FILE, load_model, model_path, save_model
+from occstream.model.files import MODEL_FILE, load_model, model_path
 from occstream.model.step import SGE
 from occstream.progress import Report, silent
 from occstream.training.config import TrainingConfig
+from occstream.training.keeper import CHECKPOINT_FILE, Keeper
 from occstream.training.loop import Budget, Training
 
 RUN_VERSION = 1
-RUN_FILE, CHECKPOINT_FILE = "run.json", "checkpoint.ckpt"
-_LOG_EVERY_STEPS = 20
+RUN_FILE = "run.json"
 
 
 def train(
@@ -63,7 +61,10 @@ def train(
     resuming = checkpoint.exists()
     if resuming:
         with blame(
-            f"{checkpoint}: is damaged; remove it to start again", RuntimeError, EOFError, pickle.UnpicklingError
+            f"{checkpoint}: is damaged; train on with --init and another --out",
+            RuntimeError,
+            EOFError,
+            pickle.UnpicklingError,
         ):
             torch.load(checkpoint, map_location="cpu", weights_only=True, mmap=True)
     torch.manual_seed(seed)
@@ -74,7 +75,7 @@ def train(
         scene.frame(0), scene.labels(0), scene.boxes(0)
     write_json(out / RUN_FILE, identity | {"occstream": version("occstream")})
 
-    training, keeper = Training(model.train(), scenes, config, budget, seed), _Keeper(out, report)
+    training, keeper = Training(model.train(), scenes, config, budget, seed), Keeper(out, report)
     logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module=r"lightning\.")  # Advice on workers and epochs that does not apply.
@@ -91,40 +92,14 @@ def train(
         )
         trainer.fit(training, ckpt_path=checkpoint if resuming else None, weights_only=True)
     keeper.save(trainer, training)
+    if keeper.interrupted:
+        raise KeyboardInterrupt(f"saved at step {training.steps_done}; the same command resumes")
     return training
-
-
-class _Keeper(Callback):
-    """Reports, logs and saves. It stands in for Lightning's own bar and checkpoints, which count in epochs."""
-
-    def __init__(self, out: Path, report: Report) -> None:
-        self._out, self._report, self._saved = out, report, time.monotonic()
-        self._recent: list[dict[str, float]] = []
-        self._loss = math.nan
-
-    def on_train_batch_end(
-        self, trainer: Trainer, training: LightningModule, outputs: Any, batch: Any, batch_idx: int
-    ) -> None:
-        assert isinstance(training, Training) and trainer.logger
-        self._recent.append(outputs["figures"])
-        if len(self._recent) == _LOG_EVERY_STEPS or math.isnan(self._loss):
-            means = {name: sum(row[name] for row in self._recent) / len(self._recent) for name in self._recent[0]}
-            trainer.logger.log_metrics(means, training.steps_done)
-            self._recent, self._loss = [], means["loss/total"]
-        self._report(training.share_done, f"step {training.steps_done}, loss {self._loss:.2f}")
-        if time.monotonic() - self._saved > 60 * training.config.checkpoint_minutes:
-            self.save(trainer, training)
-
-    def save(self, trainer: Trainer, training: Training) -> None:
-        with atomic(self._out / CHECKPOINT_FILE) as partial:
-            trainer.save_checkpoint(partial, weights_only=False)
-        save_model(training.model, self._out / MODEL_FILE)
-        self._saved = time.monotonic()
 
 
 def _identity(scenes: Sequence[Scene], config: TrainingConfig, seed: int, init: Path | None) -> dict[str, Any]:
     """What must be the same for a run to resume."""
-    frames = hashlib.sha256(repr([(scene.name, scene.timestamps_ns.tolist()) for scene in scenes]).encode())
+    frames = hashlib.sha256(repr([(scene.name, scene.fingerprint()) for scene in scenes]).encode())
     identity = {
         "version": RUN_VERSION,
         "config": config,
@@ -143,6 +118,10 @@ def _check_folder(out: Path, identity: dict[str, Any]) -> None:
     if not (out / RUN_FILE).exists():
         if out.is_file() or visible_entries(out):
             raise InputError(f"{out}: already holds something that is not a training run; choose another --out")
+        return
+    if not (out / CHECKPOINT_FILE).exists():
+        if (out / MODEL_FILE).exists():
+            raise InputError(f"{out}: holds a model but no checkpoint to resume; give it as --init, with another --out")
         return
     with blame(out / RUN_FILE, msgspec.DecodeError):
         stored = msgspec.json.decode((out / RUN_FILE).read_bytes(), type=dict)

@@ -46,6 +46,15 @@ class ObjectTargets(NamedTuple):
     codes: Float[Tensor, "*b n code"]  # NaN where unknown.
     visible: Bool[Tensor, "*b n"]
 
+    @property
+    def places(self) -> Float[Tensor, "*b n 2"]:
+        return self.codes[..., :2]
+
+    @property
+    def footprints(self) -> Float[Tensor, "*b n 2"]:
+        """Length and width."""
+        return self.codes[..., 3:5].exp()
+
 
 class Targets(NamedTuple):
     voxels: VoxelTargets
@@ -123,22 +132,30 @@ def object_targets(voxels: VoxelTargets, boxes: Boxes, grid: Grid, classes: Clas
     visible = np.bincount(owner, status[members] == VISIBLE, len(ids)) > 0
 
     known = dict(zip(boxes.ids.tolist(), np.column_stack(boxes[2:])[:, :9], strict=True))
-    rows = np.zeros((len(ids), 9))
-    for place, number in enumerate(ids.tolist()):
-        rows[place] = known[number] if number in known else _box_around(members[owner == place], grid)
+    rows, drawn = np.zeros((len(ids), 9)), np.zeros(len(ids), bool)
+    places = grid.centres(np.stack(np.unravel_index(members, grid.shape), axis=-1))
+    for index, number in enumerate(ids.tolist()):
+        own, box = places[owner == index], known.get(number)
+        # Tracks may be numbered otherwise than the labels' ids, so a box counts only if it lies on the voxels.
+        if (
+            box is not None
+            and np.linalg.norm(own.mean(axis=0) - box[:3]) < np.linalg.norm(box[3:6]) / 2 + 2 * grid.voxel_size
+        ):
+            rows[index], drawn[index] = box, True
+        else:
+            rows[index] = _box_around(own, grid.voxel_size)
     centres, sizes, yaw, velocities = np.split(rows, [3, 6, 7], axis=1)
-    angles = np.cos(yaw), np.sin(yaw), np.cos(2 * yaw), np.sin(2 * yaw)
+    front = np.where(drawn[:, None], yaw, np.nan)  # Voxels show an object's axis, but not its front.
+    angles = np.cos(front), np.sin(front), np.cos(2 * yaw), np.sin(2 * yaw)
     codes = np.hstack([centres, np.log(sizes), *angles, velocities / VELOCITY_UNIT]).astype(np.float32)
-    codes[~np.isin(ids, boxes.ids), 6:8] = np.nan  # Voxels show an object's axis, but not its front.
     return ObjectTargets(*map(torch.from_numpy, (ids.astype(np.int64), things, codes, visible)))
 
 
-def _box_around(voxels: Int64[np.ndarray, " n"], grid: Grid) -> list[float]:
-    centres = grid.centres(np.stack(np.unravel_index(voxels, grid.shape), axis=-1))
+def _box_around(centres: Float[np.ndarray, "n 3"], side: float) -> list[float]:
     (x, y), (length, width), degrees = cv2.minAreaRect(centres[:, :2].astype(np.float32))
     if width > length:
         length, width, degrees = width, length, degrees + 90
-    low, high, side = centres[:, 2].min(), centres[:, 2].max(), grid.voxel_size
+    low, high = centres[:, 2].min(), centres[:, 2].max()
     return [x, y, (low + high) / 2, length + side, width + side, high - low + side, np.radians(degrees), np.nan, np.nan]
 
 

@@ -37,6 +37,9 @@ class Board:
             self._panels.append("Memory, by confidence")
         self._panel_width = WIDTH // max(len(self._panels), 1)
         self._perspective = Perspective(scene.grid, scene.classes, self._panel_width, _PANEL_HEIGHT)
+        self._layout = predictions.layout(scene) if predictions else (scene.grid, scene.classes)
+        same = self._layout == (scene.grid, scene.classes)
+        self._predicted = self._perspective if same else Perspective(*self._layout, self._panel_width, _PANEL_HEIGHT)
         self._paper = np.full((HEIGHT, WIDTH, 3), BACKGROUND, np.uint8)
         if self._panels:
             self._draw_legend(self._paper[-_LEGEND_HEIGHT:])
@@ -62,12 +65,12 @@ class Board:
             return self._perspective.voxels(labels.semantics, labels.instances) if labels else None
         assert predictions
         if title == "Prediction":
-            return self._perspective.voxels(*predictions.voxels(scene, index))
+            return self._predicted.voxels(*predictions.voxels(scene, index, *self._layout))
         gaussians = predictions.gaussians(scene, index)
-        return self._perspective.gaussians(gaussians) if gaussians else None
+        return self._predicted.gaussians(gaussians) if gaussians else None
 
     def _draw_legend(self, area: Image) -> None:
-        classes, colours = self._scene.classes, class_colours(self._scene.classes)
+        classes, colours = self._layout[1], class_colours(self._layout[1])
         entries = [
             ("one colour per track", track_colours(np.arange(1, 5))),
             ("thing without an id", np.array([THING_WITHOUT_ID])),

@@ -1,6 +1,5 @@
 """Writing boards to a picture or a video."""
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
 from pathlib import Path
@@ -40,7 +39,7 @@ def view(scenes: Sequence[Scene], predictions: Path | None, out: Path, report: R
     def pictures() -> Iterator[Image]:
         done, total = 0, sum(map(len, scenes))
         for scene in scenes:
-            for picture in ahead(Board(scene, folder).draw, range(len(scene)), min(os.cpu_count() or 1, 8)):
+            for picture in ahead(Board(scene, folder).draw, range(len(scene))):
                 done += 1
                 report(done / total, scene.name)
                 yield picture
