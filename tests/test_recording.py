@@ -58,6 +58,7 @@ def test_tables_as_people_save_them(recording, copy, form):
         ("poses.csv", str(toy.START_NS), str(toy.START_NS + 10**9), "repeats timestamp"),
         ("poses.csv", ",1,0,0,0", ",0,0,0,0", "poses.csv: quaternion .* length 1"),
         ("poses.csv", "\n17", "\n16", "poses.csv: no pose within"),
+        ("poses.csv", str(toy.START_NS), "#N/A", "line 2: timestamp is '#N/A'"),
         ("poses.csv", "50.5", "50,5", "line 2 has 9 values for 8 columns"),
         ("boxes.csv", "pedestrian", "walker", "boxes.csv: line 4: class is 'walker'"),
         ("rig.yaml", "version: 1", "version: 2", "rig.yaml: is format version 2"),

@@ -124,3 +124,13 @@ def test_training_draws_fresh_scenes_and_stores_none(command, tmp_path):
     assert first is again and not np.array_equal(first.labels(0).semantics, later.labels(0).semantics)
     command("train", "--simulation.share", 1, "--steps", 2, "--out", tmp_path, *toy.MODEL_OPTIONS)
     assert {path.name for path in tmp_path.iterdir()} == {"checkpoint.ckpt", "logs", "model.safetensors", "run.json"}
+
+
+def test_the_validation_suite_stays_as_it_is():
+    """Scores have been reported on it. The tolerances allow only for rounding on other processors."""
+    scene = SimulatedScene("suite", [1000, 0], 0.5 * np.arange(20), image_width=512)
+    labels = scene.labels(10)
+    visible = [0, 0, 51, 46, 827, 0, 0, 43, 6, 0, 98, 8173, 0, 266, 1244, 1962, 945, 90907]
+    np.testing.assert_allclose(np.bincount(labels.semantics[labels.mask_camera]), visible, rtol=0.002, atol=2)
+    np.testing.assert_allclose(scene.world_from_ego(10)[:3, 3], [1.14585, 5.16112, 0.10711], atol=1e-4)
+    np.testing.assert_allclose(scene[10].images["front"].mean((0, 1)), [114.8, 116.7, 111.4], atol=0.3)

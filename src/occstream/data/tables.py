@@ -29,7 +29,9 @@ class Table:
             self.line_numbers: list[int] = []
             reader = csv.reader(lines[first:], delimiter=separator, skipinitialspace=True)
             for row in reader:
-                if not "".join(row).strip() or row[0].startswith("#") or _names(row) == header:
+                if not "".join(row).strip() or _names(row) == header:
+                    continue
+                if row[0].startswith("#") and len(row) != len(header):  # A full row may start with #N/A.
                     continue
                 if len(row) <= max(self._places.values()) or "".join(row[len(header) :]).strip():
                     raise InputError(f"line {first + reader.line_num} has {len(row)} values for {len(header)} columns")
