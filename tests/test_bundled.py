@@ -1,7 +1,6 @@
 import re
 from pathlib import Path
 
-
 import occstream
 from occstream.model.files import BUNDLED_MODEL
 
