@@ -1,6 +1,5 @@
 """Tracking whole scenes into a prediction folder."""
 
-import hashlib
 import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -9,7 +8,7 @@ import numpy as np
 
 from occstream.data.predictions import ModelName, PredictionFolder, Track
 from occstream.data.scene import Scene
-from occstream.model.files import model_path
+from occstream.model.files import model_digest, model_path
 from occstream.progress import Report, silent
 from occstream.result import Result
 from occstream.threads import ahead
@@ -32,7 +31,7 @@ def predict(
     scenes[0].frame(0)  # Fail on plain mistakes before writing anything.
     if other := next((s for s in scenes if (s.grid, s.classes) != (tracker.grid, tracker.classes)), None):
         log.warning("%s: names another grid or other classes than the model's, which the predictions keep", other.path)
-    name = ModelName(path.name, hashlib.sha256(path.read_bytes()).hexdigest())
+    name = ModelName(path.name, model_digest(path))
     folder.open_for(scenes, tracker.grid, tracker.classes, name, overwrite=overwrite)
     done, total = 0, sum(map(len, scenes))
 

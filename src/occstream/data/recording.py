@@ -25,6 +25,8 @@ from occstream.geometry.poses import Pose, Trajectory, invert, transform, unit_r
 _MIN_FRAME_INTERVAL_NS = 1_000_000
 _CLOCK_SLACK_NS = 1_000_000_000
 
+POSE_COLUMNS = ("timestamp", "x", "y", "z", "qw", "qx", "qy", "qz")
+
 log = logging.getLogger(__name__)
 
 
@@ -163,7 +165,7 @@ class Recording(Scene):
 
     @cached_property
     def _trajectory(self) -> Trajectory:
-        table = Table(self.path / "poses.csv", ["timestamp", "x", "y", "z", "qw", "qx", "qy", "qz"])
+        table = Table(self.path / "poses.csv", POSE_COLUMNS)
         times, order = table.increasing_order()
         positions, quaternions = table.numbers("x", "y", "z")[order], table.numbers("qw", "qx", "qy", "qz")[order]
         with blame(table.path):

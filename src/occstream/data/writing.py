@@ -11,6 +11,7 @@ from scipy.spatial.transform import Rotation
 from occstream.data.boxes import BOX_COLUMNS, Boxes
 from occstream.data.classes import ClassSet
 from occstream.data.frame import Image
+from occstream.data.recording import POSE_COLUMNS
 from occstream.data.rig import RECORDING_VERSION
 from occstream.files import atomic, write_bytes
 from occstream.geometry.camera import Camera
@@ -52,11 +53,7 @@ def write_rig(path: Path, cameras: Mapping[str, Camera], ego_from_lidar: Pose) -
 
 
 def write_poses(path: Path, world_from_ego: Iterable[tuple[int, Pose]]) -> None:
-    write_table(
-        path,
-        ["timestamp", "x", "y", "z", "qw", "qx", "qy", "qz"],
-        ([time, *_numbers(pose)] for time, pose in world_from_ego),
-    )
+    write_table(path, POSE_COLUMNS, ([time, *_numbers(pose)] for time, pose in world_from_ego))
 
 
 def write_boxes(path: Path, frames: Iterable[tuple[int, Boxes]], classes: ClassSet) -> None:

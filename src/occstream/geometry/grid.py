@@ -37,6 +37,10 @@ class Grid(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def centres(self, indices: Int[np.ndarray, "*n 3"]) -> Float64[np.ndarray, "*n 3"]:
         return (indices + 0.5) * self.voxel_size + self.origin
 
+    def flat_centres(self, voxels: Int[np.ndarray, " n"]) -> Float64[np.ndarray, "n 3"]:
+        """The centres of voxels given by flat index."""
+        return self.centres(np.stack(np.unravel_index(voxels, self.shape), axis=-1))
+
     def locate(self, points: Float[np.ndarray, "*n 3"]) -> tuple[Int64[np.ndarray, "*n 3"], Bool[np.ndarray, "*n"]]:
         """Each point's nearest voxel, and whether the point lies in it."""
         indices = np.floor((points - self.origin) / self.voxel_size).astype(np.int64)

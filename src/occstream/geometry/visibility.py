@@ -40,7 +40,7 @@ def camera_mask(
     occupied: Bool[np.ndarray, "x y z"], grid: Grid, cameras: Iterable[Camera]
 ) -> Bool[np.ndarray, "x y z"]:
     """Occ3D's rule for labels: the rays to the centres of the occupied voxels in each image, up to their first hits."""
-    centres = grid.centres(np.stack(np.unravel_index(np.flatnonzero(occupied), grid.shape), axis=-1))
+    centres = grid.flat_centres(np.flatnonzero(occupied))
     crossed = np.zeros(grid.shape, dtype=bool)
     for camera in cameras:
         in_image = centres[camera.contains(*camera.project(centres))]

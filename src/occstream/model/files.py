@@ -1,5 +1,6 @@
 """Model files: one `.safetensors` file, with the whole config as JSON in its metadata."""
 
+import hashlib
 from pathlib import Path
 
 import msgspec
@@ -33,6 +34,10 @@ def model_path(model: str | Path | None) -> Path:
     if not path.is_file():
         raise InputError(f"{path}: no such model; give a .safetensors file, a run folder or {BUNDLED_MODEL.stem}")
     return path
+
+
+def model_digest(model: str | Path | None) -> str:
+    return hashlib.sha256(model_path(model).read_bytes()).hexdigest()
 
 
 def save_model(model: SGE, path: Path) -> None:

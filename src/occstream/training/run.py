@@ -15,14 +15,14 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.plugins.environments import LightningEnvironment
 
-from occstream.data.classes import OCC3D_NUSCENES
+from occstream.data.classes import OCC3D_NUSCENES, ClassSet
 from occstream.data.scene import Scene
 from occstream.data.scenes import labelled
 from occstream.errors import InputError, blame
 from occstream.files import visible_entries, write_json
 from occstream.geometry.grid import Grid
 from occstream.model.devices import choose_device
-from occstream.model.files import MODEL_FILE, load_model, model_path
+from occstream.model.files import MODEL_FILE, load_model, model_digest
 from occstream.model.step import SGE
 from occstream.progress import Report, silent
 from occstream.training.config import TrainingConfig
@@ -55,7 +55,7 @@ def train(
         raise InputError(
             f"{scenes[0].path}: has other classes than the simulator's occ3d-nuscenes; set --simulation.share 0"
         )
-    identity = _identity(scenes, config, seed, init) | _plain({"grid": grid, "classes": classes})
+    identity = _identity(scenes, grid, classes, config, seed, init)
     _check_folder(out, identity)
     checkpoint = out / CHECKPOINT_FILE
     resuming = checkpoint.exists()
@@ -97,7 +97,9 @@ def train(
     return training
 
 
-def _identity(scenes: Sequence[Scene], config: TrainingConfig, seed: int, init: Path | None) -> dict[str, Any]:
+def _identity(
+    scenes: Sequence[Scene], grid: Grid, classes: ClassSet, config: TrainingConfig, seed: int, init: Path | None
+) -> dict[str, Any]:
     """What must be the same for a run to resume."""
     frames = hashlib.sha256(repr([(scene.name, scene.fingerprint()) for scene in scenes]).encode())
     identity = {
@@ -105,13 +107,11 @@ def _identity(scenes: Sequence[Scene], config: TrainingConfig, seed: int, init: 
         "config": config,
         "seed": seed,
         "data": {"frames": sum(map(len, scenes)), "sha256": frames.hexdigest()},
-        "init": hashlib.sha256(model_path(init).read_bytes()).hexdigest() if init else None,
+        "init": model_digest(init) if init else None,
+        "grid": grid,
+        "classes": classes,
     }
-    return _plain(identity)
-
-
-def _plain(value: dict[str, Any]) -> dict[str, Any]:
-    return msgspec.json.decode(msgspec.json.encode(value))
+    return msgspec.json.decode(msgspec.json.encode(identity))
 
 
 def _check_folder(out: Path, identity: dict[str, Any]) -> None:

@@ -14,7 +14,7 @@ from occstream.data.classes import ClassSet
 from occstream.data.labels import Labels
 from occstream.geometry.camera import Camera
 from occstream.geometry.grid import Grid
-from occstream.geometry.poses import Pose
+from occstream.geometry.poses import Pose, transform
 from occstream.geometry.rays import cast_rays
 from occstream.model.backbone import STRIDES
 from occstream.model.cameras import MIN_DEPTH_M
@@ -104,7 +104,7 @@ def pixel_targets(
         else:
             points[view], has_point[view] = _nearest_points(camera, sweep)
         has_point[view] &= shown
-    points = (points @ new_from_old[:3, :3].T + new_from_old[:3, 3]).astype(np.float32)
+    points = transform(new_from_old, points).astype(np.float32)
     return PixelTargets(*map(torch.from_numpy, (points, has_point, found)))
 
 
@@ -133,7 +133,7 @@ def object_targets(voxels: VoxelTargets, boxes: Boxes, grid: Grid, classes: Clas
 
     known = dict(zip(boxes.ids.tolist(), np.column_stack(boxes[2:])[:, :9], strict=True))
     rows, drawn = np.zeros((len(ids), 9)), np.zeros(len(ids), bool)
-    places = grid.centres(np.stack(np.unravel_index(members, grid.shape), axis=-1))
+    places = grid.flat_centres(members)
     for index, number in enumerate(ids.tolist()):
         own, box = places[owner == index], known.get(number)
         # Tracks may be numbered otherwise than the labels' ids, so a box counts only if it lies on the voxels.
