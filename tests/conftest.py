@@ -2,6 +2,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 import toy
 from hypothesis import settings
 
@@ -58,3 +59,8 @@ def command(capsys):
         return capsys.readouterr().out
 
     return call
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA GPU")

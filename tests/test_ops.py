@@ -25,7 +25,9 @@ def cloud(seed, batch, count, dtype=torch.float64):
 
 
 def rays(batch, dtype=torch.float64):
-    directions = torch.nn.functional.normalize(torch.randn(batch, 2, 300, 3, dtype=dtype), dim=-1)
+    """One view all round, and one narrow."""
+    aims = torch.tensor([[[0, 0, 0]], [[6, 2, 0]]])
+    directions = torch.nn.functional.normalize(torch.randn(batch, 2, 300, 3, dtype=dtype) + aims, dim=-1)
     directions[:, :, ::7] = 0
     return torch.randn(batch, 2, 3, dtype=dtype), directions
 
@@ -45,8 +47,12 @@ def assert_twins(kernel, twin, leaves, tolerance=1e-7):
 @pytest.mark.parametrize(("seed", "batch", "count"), [(0, 1, 60), (1, 3, 25), (2, 1, 400)])
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-7), (torch.float32, 2e-3)])
 def test_kernels_match_their_twins_in_values_and_gradients(seed, batch, count, dtype, tolerance):
-    leaves = cloud(seed, batch, count, dtype)
-    cast = rays(batch, dtype)
+    compare_with_twins(seed, batch, count, dtype, tolerance)
+
+
+def compare_with_twins(seed, batch, count, dtype=torch.float32, tolerance=2e-3, device="cpu"):
+    leaves = [leaf.detach().to(device).requires_grad_() for leaf in cloud(seed, batch, count, dtype)]
+    cast = tuple(tensor.to(device) for tensor in rays(batch, dtype))
 
     def exactly(twin, tensors, *rest):
         return [output.to(dtype) for output in twin(*(tensor.double() for tensor in tensors), *rest)]

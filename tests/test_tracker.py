@@ -161,7 +161,7 @@ def test_bad_model_files_are_refused(run, tmp_path, old, new, message):
         Tracker.load(tmp_path / "m.safetensors")
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+@pytest.mark.cuda
 def test_a_gpu_scores_as_the_cpu_does(tracker, run, scene):
     on_gpu = Tracker.load(run, "cuda", bfloat16=False)
     assert stq(play(on_gpu, scene), scene) == pytest.approx(stq(play(tracker, scene), scene), abs=2)

@@ -1,1 +1,1 @@
-"""Differentiable Gaussian operators: Numba on the CPU, plain PyTorch twins elsewhere."""
+"""Differentiable Gaussian operators: Numba on the CPU, Triton on CUDA, plain PyTorch twins elsewhere."""

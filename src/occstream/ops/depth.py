@@ -6,8 +6,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from occstream.ops import depth_numba
-from occstream.ops.bridge import run_per_sample
+from occstream.ops.bridge import has_kernels, run_kernel
 from occstream.ops.depth_torch import render_depth_torch
 
 MIN_COVERAGE = 1e-5
@@ -29,7 +28,7 @@ def render_depth(
 
     Directions are unit vectors, or zero for rays to skip. Rays get no gradient.
     """
-    render = depth_op if centres.device.type == "cpu" else render_depth_torch
+    render = depth_op if has_kernels(centres.device) else render_depth_torch
     weighted, coverage = render(centres, precisions, opacities, origins.detach(), directions.detach())
     return Rendering(weighted / coverage.clamp(min=MIN_COVERAGE), coverage)
 
@@ -40,12 +39,12 @@ def _outputs(
     return centres.new_zeros(directions.shape[:3]), centres.new_zeros(directions.shape[:3])
 
 
-@torch.library.custom_op("occstream::render_depth", mutates_args=(), device_types="cpu")
+@torch.library.custom_op("occstream::render_depth", mutates_args=(), device_types=("cpu", "cuda"))
 def depth_op(
     centres: Tensor, precisions: Tensor, opacities: Tensor, origins: Tensor, directions: Tensor
 ) -> tuple[Tensor, Tensor]:
     outputs = _outputs(centres, precisions, opacities, origins, directions)
-    run_per_sample(depth_numba.forward, centres, precisions, opacities, origins, directions, *outputs)
+    run_kernel("depth", "forward", centres, precisions, opacities, origins, directions, *outputs)
     return outputs
 
 
@@ -53,10 +52,10 @@ def _packed_gradient(saved: list[Tensor], d_outputs: list[Tensor]) -> Tensor:
     return saved[0].new_zeros(*saved[0].shape[:2], 13)
 
 
-@torch.library.custom_op("occstream::render_depth_backward", mutates_args=(), device_types="cpu")
+@torch.library.custom_op("occstream::render_depth_backward", mutates_args=(), device_types=("cpu", "cuda"))
 def _backward_op(saved: list[Tensor], d_outputs: list[Tensor]) -> Tensor:
     packed = _packed_gradient(saved, d_outputs)
-    run_per_sample(depth_numba.backward, *saved, *d_outputs, packed)
+    run_kernel("depth", "backward", *saved, *d_outputs, packed)
     return packed
 
 

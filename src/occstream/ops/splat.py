@@ -6,8 +6,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from occstream.ops import splat_numba
-from occstream.ops.bridge import run_per_sample
+from occstream.ops.bridge import constant, has_kernels, run_kernel
 from occstream.ops.common import Lattice
 from occstream.ops.splat_torch import splat_torch
 
@@ -29,9 +28,9 @@ def splat(
     max_scale: float,
 ) -> Splat:
     """`precisions` are inverse covariances. No Gaussian's standard deviation may exceed `max_scale`."""
-    if centres.device.type != "cpu":
+    if not has_kernels(centres.device):
         return Splat(*splat_torch(centres, precisions, weights, features, lattice, max_scale))
-    size, origin = centres.new_tensor(lattice.cell_size), centres.new_tensor(lattice.origin)
+    size, origin = (constant(values, centres.device, centres.dtype) for values in lattice[1:])
     in_cells = (centres - origin) / size - 0.5, precisions * size * size[:, None]
     mixed, free, total = splat_op(*in_cells, weights, features, list(lattice.shape))
     return Splat(mixed.flatten(1, 3), 1 - free.flatten(1), total.flatten(1))
@@ -44,12 +43,12 @@ def _outputs(
     return features.new_empty(*cells, features.shape[-1]), features.new_empty(cells), features.new_empty(cells)
 
 
-@torch.library.custom_op("occstream::splat", mutates_args=(), device_types="cpu")
+@torch.library.custom_op("occstream::splat", mutates_args=(), device_types=("cpu", "cuda"))
 def splat_op(
     centres: Tensor, precisions: Tensor, weights: Tensor, features: Tensor, shape: list[int]
 ) -> tuple[Tensor, Tensor, Tensor]:
     outputs = _outputs(centres, precisions, weights, features, shape)
-    run_per_sample(splat_numba.forward, centres, precisions, weights, features, *outputs)
+    run_kernel("splat", "forward", centres, precisions, weights, features, *outputs)
     return outputs
 
 
@@ -57,10 +56,10 @@ def _gradients(saved: list[Tensor], d_outputs: list[Tensor]) -> list[Tensor]:
     return [tensor.new_zeros(tensor.shape) for tensor in saved[:4]]
 
 
-@torch.library.custom_op("occstream::splat_backward", mutates_args=(), device_types="cpu")
+@torch.library.custom_op("occstream::splat_backward", mutates_args=(), device_types=("cpu", "cuda"))
 def _backward_op(saved: list[Tensor], d_outputs: list[Tensor]) -> list[Tensor]:
     gradients = _gradients(saved, d_outputs)
-    run_per_sample(splat_numba.backward, *saved, *d_outputs, *gradients)
+    run_kernel("splat", "backward", *saved, *d_outputs, *gradients)
     return gradients
 
 
