@@ -77,7 +77,7 @@ def test_cameras_firing_apart_at_speed_lift_one_pole_into_one_place():
         pixels, distance = lens.project(np.array([[pole[0] - driven, pole[1], 1]]))
         depth[0, 3:6, view], logits[0, 1, view, 28:40, round(pixels[0, 0])] = math.log(distance[0]), -100
     rig = Cameras.of(make_inputs([Sample.of(frame, None, toy.MODEL)], toy.MODEL))
-    views = Views(rig, depth.flatten(2, 3), torch.ones(1, 1, 128, 96), logits.flatten(2, 3), None, None)
+    views = Views(rig, depth.flatten(2, 3), None, torch.ones(1, 1, 128, 96), logits.flatten(2, 3), None, None)
     columns = lift(views, space)[0, :, -1].reshape(toy.GRID.shape).sum(-1).gt(0).nonzero()
     assert columns.tolist() == [toy.GRID.locate(np.array([*pole, 1]))[0][:2].tolist()]
 

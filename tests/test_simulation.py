@@ -14,7 +14,7 @@ from occstream.simulation.rigs import varied_rig
 from occstream.simulation.scene import SimulatedScene
 from occstream.simulation.solids import solids_at
 from occstream.simulation.world import World
-from occstream.training.clips import Steps
+from occstream.training.clips import Clips
 from occstream.training.config import ClipConfig, SimulationConfig, TrainingConfig
 
 
@@ -118,10 +118,9 @@ def test_training_rigs_vary_widely():
 
 
 def test_training_draws_fresh_scenes_and_stores_none(command, tmp_path):
-    config = TrainingConfig(model=toy.MODEL, clips=ClipConfig(streams=1), simulation=SimulationConfig(share=1, reuse=2))
-    steps = Steps([], config, 0)
-    first, again, later = (steps.clip(0, number, 0).scene for number in range(3))
-    assert first is again and not np.array_equal(first.labels(0).semantics, later.labels(0).semantics)
+    config = TrainingConfig(model=toy.MODEL, clips=ClipConfig(steps_per_clip=1), simulation=SimulationConfig(share=1))
+    first, again, later = (Clips([], config, 0)[number].targets.voxels.semantics for number in (0, 0, 1))
+    assert first.equal(again) and not first.equal(later)
     command("train", "--simulation.share", 1, "--steps", 2, "--out", tmp_path, *toy.MODEL_OPTIONS)
     assert {path.name for path in tmp_path.iterdir()} == {"checkpoint.ckpt", "logs", "model.safetensors", "run.json"}
 

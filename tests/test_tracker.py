@@ -79,7 +79,7 @@ def test_a_batch_equals_separate_runs_and_resets_one_slot_alone(tracker, scene):
         state = tracker.model.empty_state(len(slots))
         for batch in zip(*slots, strict=True):
             outputs, state = tracker.model(make_inputs(batch, toy.MODEL), state)
-        return state, tracker.model.panoptic(outputs, state)
+        return state._replace(snapshot=state.frames), tracker.model.panoptic(outputs, state)
 
     steady, restarted = samples(list(scene[:3]), {0}), samples([only(f, "front", "left") for f in scene[3:]], {0, 1})
     together = drive(steady, restarted)

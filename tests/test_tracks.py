@@ -3,9 +3,15 @@ import torch
 import toy
 
 from occstream.geometry.poses import yaw_pose
-from occstream.model.tracks import Boxes, Findings, Peaks, Tracks, claim_peaks, move_tracks, update_tracks
+from occstream.model.association import Association, Peaks, pair_up
+from occstream.model.tracks import LOOK_CHANNELS, Boxes, Findings, Tracks, move_tracks, update_tracks
 
 SLOTS, PEAKS = toy.MODEL.track_slots, 4
+
+
+def claim_peaks(tracks, centres, heat):
+    """Untrained, the association is the Kalman filter's likelihood alone."""
+    return Association()(tracks, Peaks(centres, heat, torch.zeros(*heat.shape[:2], LOOK_CHANNELS))).claims()
 
 
 class Drive:
@@ -19,7 +25,7 @@ class Drive:
         tracks = move_tracks(self.tracks, motion[None], torch.tensor([elapsed_s]))
         centres = torch.tensor([[[*place, 0] for place in places] + [[99, 99, 0]] * (PEAKS - len(places))]).float()
         heat = torch.tensor([[0.9, 0.8, 0.7, 0.6]]) * (torch.arange(PEAKS) < len(places))
-        claims = claim_peaks(tracks, Peaks(centres, heat[..., None])).float()
+        claims = claim_peaks(tracks, centres, heat[..., None]).float()
         centres, heat = (
             torch.cat([claims @ centres, centres], 1),
             torch.cat([claims @ heat[..., None], heat[..., None]], 1),
@@ -28,7 +34,9 @@ class Drive:
             centres, torch.tensor([4.0, 2, 1.5]).expand_as(centres), torch.tensor([1.0, 0]).expand(1, SLOTS + PEAKS, 2)
         )
         valid = torch.cat([tracks.ids > 0, claims.sum(1) == 0], 1)
-        findings = Findings(heat, heat.logit(1e-6), boxes, 0 * centres[..., :2], None, None, valid)
+        findings = Findings(
+            heat, heat.expand(-1, -1, LOOK_CHANNELS), heat.logit(1e-6), boxes, 0 * centres[..., :2], None, None, valid
+        )
         self.tracks, _, self.ids_used = update_tracks(tracks, findings, self.ids_used, toy.MODEL)
         return self.tracks.ids[self.tracks.seen].tolist()
 
@@ -63,4 +71,9 @@ def test_two_peaks_on_one_car_give_one_track():
 def test_a_lost_car_does_not_claim_a_pedestrian():
     tracks = Tracks.empty(1, 1, 1, 2)._replace(ids=torch.ones(1, 1).long(), classes=torch.tensor([[[2.0, 0.05]]]))
     for heat, claimed in (([0.6, 0.02], True), ([0.02, 0.6], False)):
-        assert claim_peaks(tracks, Peaks(torch.zeros(1, 1, 3), torch.tensor([[heat]]))).item() == claimed
+        assert claim_peaks(tracks, torch.zeros(1, 1, 3), torch.tensor([[heat]])).item() == claimed
+
+
+def test_pairing_is_one_to_one_cheapest_first_and_only_where_allowed():
+    cost = torch.tensor([[[1.0, 2, 9], [0.5, 7, 9], [3, 4, 9]]])
+    assert pair_up(cost, cost < 8)[0].nonzero().tolist() == [[0, 1], [1, 0]]

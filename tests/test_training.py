@@ -1,5 +1,6 @@
 import shutil
 import signal
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -14,16 +15,17 @@ from occstream.model.files import load_model
 from occstream.model.space import Space
 from occstream.model.tensors import take, take_all, transform
 from occstream.training import loop
-from occstream.training.clips import Steps
+from occstream.training.clips import Clips
 from occstream.training.config import AugmentationConfig, ClipConfig, TrainingConfig
 from occstream.training.loop import Budget
 from occstream.training.losses import frame_losses
 from occstream.training.run import train
+from occstream.training.streams import Streams
 
 CONFIG = TrainingConfig(
     model=toy.MODEL,
     clips=ClipConfig(streams=1, steps_per_clip=3),
-    augmentation=AugmentationConfig(camera_dropout=0),
+    augmentation=AugmentationConfig(camera_dropout=0, noisy_poses=0),
     pretrained=False,
     sampled_cells=512,
 )
@@ -36,8 +38,13 @@ def losses_of(model, inputs, targets):
     return frame_losses(model, outputs, state, targets, empty.tracks.ids, CONFIG)[0]
 
 
+def turns(scenes, config, count, seed=0, **place):
+    streams = Streams(Clips(scenes, config, seed), config.clips, seed, torch.device("cpu"), **place)
+    return list(islice(streams.turns(), count))
+
+
 def first_frame(folder, config=CONFIG):
-    return Steps(load_scenes(folder), config, 0)[0].frames[-1]
+    return turns(load_scenes(folder), config, 1)[0].frames[-1]
 
 
 def change_labels(folder, change):
@@ -49,15 +56,18 @@ def change_labels(folder, change):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_augmented_cameras_labels_boxes_and_poses_agree(scene, seed):
-    steps, space = Steps([scene], CONFIG, seed), Space(toy.GRID, 2)
-    (_, before), (inputs, targets) = (steps[index].frames[0] for index in (0, 1))
+    space = Space(toy.GRID, 2)
+    (_, before), (inputs, targets) = (turn.frames[0] for turn in turns([scene], CONFIG, 2, seed))
     points, has_point = targets.pixels.points, targets.pixels.has_point
     across, down, depth = Cameras.of(inputs).project(points)
     pixel = ((down + 1) * 4).floor() * 12 + ((across + 1) * 6).floor()
     assert (pixel == torch.arange(96))[has_point].float().mean() > 0.99 and (depth[has_point] > 0).all()
 
-    under_points = take(targets.voxels.semantics, space.voxel_at(points.flatten(1, 2)))
-    assert (under_points != toy.FREE)[(has_point & space.contains(points)).flatten(1)].float().mean() > 0.8
+    # Turning the grid moves a surface by up to a voxel.
+    occupied = (targets.voxels.semantics != toy.FREE).reshape(1, 1, *toy.GRID.shape).float()
+    nearby = torch.nn.functional.max_pool3d(occupied, (3, 3, 1), 1, (1, 1, 0)).flatten(1)
+    under_points = take(nearby, space.voxel_at(points.flatten(1, 2)))
+    assert under_points[(has_point & space.contains(points)).flatten(1)].mean() > 0.95
 
     def centre(frame):
         return frame.objects.codes[frame.objects.ids == 1][None, :, :3]
@@ -70,9 +80,9 @@ def test_augmented_cameras_labels_boxes_and_poses_agree(scene, seed):
 
 def test_a_clip_warms_up_then_gives_gradients_and_a_stream_resets_once_a_clip(scene):
     clips = ClipConfig(batch_size=2, streams=1, steps_per_clip=2, warmup_frames=2, gradient_frames=2)
-    steps = Steps([scene], replace(CONFIG, clips=clips), 0)
     plan = [
-        [(inputs.reset.tolist(), targets is not None) for inputs, targets in steps[index].frames] for index in range(3)
+        [(inputs.reset.tolist(), False) for inputs in warmup] + [(inputs.reset.tolist(), True) for inputs, _ in frames]
+        for _, warmup, frames in turns([scene], replace(CONFIG, clips=clips), 3)
     ]
     opening, going_on = [True, True], [False, False]
     assert plan[0] == plan[2] == [(opening, False), (going_on, False), (going_on, True), (going_on, True)]
@@ -80,10 +90,10 @@ def test_a_clip_warms_up_then_gives_gradients_and_a_stream_resets_once_a_clip(sc
 
 
 def test_every_weight_gets_a_gradient(run, scene):
-    model, steps = load_model(run).train(), Steps([scene], CONFIG, 0)
+    model = load_model(run).train()
     state = model.empty_state(1)
-    for index in range(2):
-        ((inputs, targets),) = steps[index].frames
+    for turn in turns([scene], CONFIG, 2):
+        ((inputs, targets),) = turn.frames
         outputs, state = model(inputs, state)
     sum(frame_losses(model, outputs, state, targets, 0 * state.tracks.ids, CONFIG)[0].values()).backward()
     assert [name for name, weights in model.named_parameters() if weights.grad is None or not weights.grad.any()] == []
@@ -200,10 +210,10 @@ def test_a_box_with_the_number_of_another_object_is_not_used(recording, copy):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_the_run(scene, tmp_path, number):
     before = signal.getsignal(number)
-    with pytest.raises(KeyboardInterrupt, match="saved at step 1"):
+    with pytest.raises(KeyboardInterrupt, match="saved at step 2"):
         train([scene], tmp_path, CONFIG, Budget(steps=9), report=lambda *_: signal.raise_signal(number))
     assert signal.getsignal(number) == before
-    assert torch.load(tmp_path / "checkpoint.ckpt")["done"]["steps"] == 1
+    assert torch.load(tmp_path / "checkpoint.ckpt")["done"]["steps"] == 2
 
 
 def test_a_model_without_its_checkpoint_is_kept_and_can_be_trained_on(run, recording, command, tmp_path):

@@ -1,4 +1,4 @@
-"""Triton decides at import whether to interpret its kernels, so the interpreted checks run in a process of their own."""
+"""Triton decides at import whether to interpret kernels, so the interpreted checks run in a process of their own."""
 
 import os
 import subprocess

@@ -1,5 +1,6 @@
 """Running a model over a stream of frames."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +15,10 @@ from occstream.geometry.grid import Grid
 from occstream.geometry.poses import Pose
 from occstream.model.devices import choose_device, has_fast_bfloat16
 from occstream.model.files import load_model
-from occstream.model.inputs import Moment, Sample, make_inputs
-from occstream.model.step import SGE
+from occstream.model.graphs import Graphed
+from occstream.model.inputs import Inputs, Moment, Sample, make_inputs
+from occstream.model.panoptic import Panoptic
+from occstream.model.step import SGE, State
 from occstream.model.tensors import map_tensors
 from occstream.model.tracks import Tracks
 from occstream.result import Result
@@ -29,6 +32,8 @@ class Tracker:
         self.device = choose_device(device)
         self.model = model.to(self.device).eval()
         model.uses_bfloat16 = has_fast_bfloat16(self.device) if bfloat16 is None else bfloat16
+        advance = partial(_advance, self.model)
+        self._advance = Graphed(advance, self.device) if self.device.type == "cuda" else advance
         self.reset()
 
     @classmethod
@@ -64,12 +69,7 @@ class Tracker:
         sample = Sample.of(frame, previous, self.model.config)
         inputs = map_tensors(lambda values: values.to(self.device), make_inputs([sample], self.model.config))
         with torch.autocast(self.device.type, enabled=False):  # A caller's autocast would spoil the geometry.
-            outputs, state = self.model(inputs, self._state)
-            panoptic = self.model.panoptic(outputs, state)
-
-        decoded, in_view, memory = outputs.perception.gaussians, outputs.perception.in_view, state.memory
-        classes = decoded.class_logits.argmax(dim=-1).to(torch.uint8)
-        gaussians = (*decoded[:3], memory.opacity, memory.confidence, classes, memory.age.int(), in_view)
+            panoptic, gaussians, state = self._advance(inputs, self._state)
         result = Result(
             semantics=_array(panoptic.semantics),
             instances=_array(panoptic.instances),
@@ -104,6 +104,15 @@ class Tracker:
         ]
 
 
+def _advance(model: SGE, inputs: Inputs, state: State) -> tuple[Panoptic, tuple[torch.Tensor, ...], State]:
+    """All of a step that runs on the device. The Gaussians' fields are those of `GaussianArrays`."""
+    outputs, state = model(inputs, state)
+    decoded, in_view, memory = outputs.perception.gaussians, outputs.perception.in_view, state.memory
+    classes = decoded.class_logits.argmax(dim=-1).to(torch.uint8)
+    gaussians = (*decoded[:3], memory.opacity, memory.confidence, classes, memory.age.int(), in_view)
+    return model.panoptic(outputs, state), gaussians, state
+
+
 def _array(values: torch.Tensor) -> np.ndarray:
     """A copy of the first sample, so that a caller who edits a result cannot reach the memory."""
-    return values[0].cpu().numpy().copy()
+    return values[0].to("cpu", copy=True).numpy()

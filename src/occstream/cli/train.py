@@ -10,7 +10,8 @@ import tyro
 from occstream.cli.allocator import keep_freed_memory
 from occstream.cli.options import Device, SceneOptions, parse
 from occstream.errors import InputError, blame
-from occstream.training.config import PRESETS, TrainingConfig
+from occstream.training.config import TrainingConfig
+from occstream.training.presets import PRESETS
 
 DEFAULT_MINUTES = 30
 
@@ -23,7 +24,7 @@ class Train(SceneOptions):
     """Recordings, or folders of recordings."""
     out: Path
     """The run folder. It gets model.safetensors, a checkpoint and TensorBoard logs."""
-    preset: Literal["tiny"] = "tiny"
+    preset: Literal["tiny", "fast", "paper"] = "tiny"
     """The defaults of all the options below."""
     minutes: float | None = None
     """The total time, over all sittings. Without this or --steps, 30."""

@@ -10,8 +10,9 @@ from torch import Tensor, nn
 from occstream.errors import InputError
 from occstream.model.cameras import Cameras, sample_views, stack_views
 from occstream.model.config import ModelConfig
-from occstream.model.depth import COMPONENTS, DepthMixture
-from occstream.model.layers import ResidualConv, conv, enlarge, zeroed
+from occstream.model.depth import COMPONENTS, DepthMixture, starting_depths
+from occstream.model.layers import conv, enlarge, residual_convs, zeroed
+from occstream.model.stereo import Snapshot, Stereo
 
 STRIDES = (4, 8, 16)
 
@@ -21,6 +22,7 @@ class Views(NamedTuple):
 
     cameras: Cameras
     depth: Float[Tensor, "b mixture views*h4 w4"]
+    guess: Float[Tensor, "b mixture views*h4 w4"]  # The depth before stereo.
     context: Float[Tensor, "b context views*h4 w4"]
     class_logits: Float[Tensor, "b classes_and_free views*h4 w4"]
     features: Float[Tensor, "b d views*h8 w8"]
@@ -69,13 +71,22 @@ class ImageEncoder(nn.Module):
         widths = zip(self.backbone.feature_info.channels(), (fine, middle, coarse), strict=True)
         self.laterals = nn.ModuleList(conv(inputs, outputs, 1) for inputs, outputs in widths)
         self.horizons = nn.ModuleList(nn.Linear(3, width, bias=False) for width in (fine, middle, coarse))
-        self.mix16 = nn.Sequential(ResidualConv(coarse), ResidualConv(coarse), nn.Conv2d(coarse, middle, 1))
-        self.mix8 = nn.Sequential(ResidualConv(middle), ResidualConv(middle))
-        self.narrow, self.mix4 = nn.Conv2d(middle, fine, 1), ResidualConv(fine)
-        self.depth = zeroed(nn.Linear(fine, 3 * COMPONENTS))
+        self.mix16 = nn.Sequential(residual_convs(coarse, 3), nn.Conv2d(coarse, middle, 1))
+        self.mix8 = residual_convs(middle, 2)
+        self.narrow, self.mix4 = nn.Conv2d(middle, fine, 1), residual_convs(fine, 1)
+        self.depth = zeroed(nn.Linear(fine, 3 * COMPONENTS + 1))
+        self.stereo = Stereo(fine) if config.stereo else None
         self.context = nn.Linear(fine, config.volume_channels - 1)
         self.classify = nn.Linear(config.volume_channels - 1, classes_and_free)
         self.ray_code, self.token_norm = nn.Linear(3, middle), nn.LayerNorm(middle)
+
+    def freeze_first_stage(self) -> None:
+        """Everything up to the finest feature map."""
+        last = self.backbone.feature_info.module_name()[0].replace(".", "_") + "_"
+        names, weights = zip(*self.backbone.named_parameters(), strict=True)
+        inside = [place for place, name in enumerate(names) if name.replace(".", "_").startswith(last)]
+        for each in weights[: max(inside, default=-1) + 1]:
+            each.requires_grad_(False)
 
     def train(self, mode: bool = True) -> Self:
         """The backbone's batch statistics stay frozen: a few images of one street would spoil them."""
@@ -83,7 +94,9 @@ class ImageEncoder(nn.Module):
         self.backbone.eval()
         return self
 
-    def forward(self, images: UInt8[Tensor, "b views height width 3"], cameras: Cameras) -> Views:
+    def forward(
+        self, images: UInt8[Tensor, "b views height width 3"], cameras: Cameras, previous: Snapshot
+    ) -> tuple[Views, Snapshot]:
         batch = len(images)
         pixels = images.flatten(0, 1).float().flatten(2)
         tiles = images.shape[3]  # Whole rows vectorise; a last axis of three does not.
@@ -96,18 +109,24 @@ class ImageEncoder(nn.Module):
         )
         coarse = self.mix16(coarse)
         middle = self.mix8(middle + enlarge(coarse, middle))
-        fine = self.mix4(fine + enlarge(self.narrow(middle), fine))
+        fine = self.mix4(fine + enlarge(self.narrow(middle), fine)).float().permute(0, 2, 3, 1)
         with torch.autocast(images.device.type, enabled=False):
-            fine = fine.float().permute(0, 2, 3, 1)
+            raw, feet = self.depth(fine).permute(0, 3, 1, 2).split([3 * COMPONENTS, 1], dim=1)
+            # An image reveals only depth over focal length.
             log_focal = cameras.focal[..., 1].log().reshape(-1, 1, 1, 1)
-            log_ground = horizons[0][:, None, :, :, 0] + 2
-            depth = DepthMixture.from_head(0.5 * self.depth(fine).permute(0, 3, 1, 2), log_focal, log_ground)
+            raw, starts = raw / 4, starting_depths(horizons[0][:, None, :, :, 0] + 2, 2 * feet - 2) + log_focal
+            depth = guess = DepthMixture.from_head(raw, starts)
+        if self.stereo is not None:
+            fine, change, previous = self.stereo(fine, guess, cameras, previous)
+            depth = DepthMixture.from_head(raw + change, starts)
+        with torch.autocast(images.device.type, enabled=False):
             context = self.context(fine)
             rays = torch.nn.functional.normalize(cameras.rays(*coarse.shape[2:]).mT, dim=-1)
             tokens = coarse.float().flatten(2).mT.unflatten(0, (batch, -1)) + self.ray_code(rays)
-            stacked = torch.cat(depth, dim=1), context.permute(0, 3, 1, 2), self.classify(context).permute(0, 3, 1, 2)
-            depths, contexts, classes, features = (stack_views(each, batch) for each in (*stacked, middle.float()))
-            return Views(cameras, depths, contexts, classes, features, self.token_norm(tokens))
+            planes = (each.permute(0, 3, 1, 2) for each in (context, self.classify(context)))
+            maps = torch.cat(depth, dim=1), torch.cat(guess, dim=1), *planes, middle.float()
+            stacked = (stack_views(each, batch) for each in maps)
+            return Views._make([cameras, *stacked, self.token_norm(tokens)]), previous
 
 
 def _horizon_code(cameras: Cameras, height: int, width: int) -> Float[Tensor, "b*views height width 3"]:

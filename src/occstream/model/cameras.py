@@ -8,6 +8,7 @@ from jaxtyping import Bool, Float, Int64
 from torch import Tensor
 
 from occstream.model.inputs import Inputs
+from occstream.model.tensors import transform
 
 MIN_DEPTH_M = 1.0
 
@@ -33,11 +34,15 @@ class Cameras(NamedTuple):
     def of(cls, inputs: Inputs) -> "Cameras":
         height, width = inputs.images.shape[2:4]
         fx, fy, cx, cy = inputs.intrinsics.unbind(-1)
-        focal = torch.stack([2 * fx / width, 2 * fy / height], dim=-1)
+        focal = torch.where(inputs.present[..., None], torch.stack([2 * fx / width, 2 * fy / height], dim=-1), 1)
         centre = torch.stack([(2 * cx + 1) / width - 1, (2 * cy + 1) / height - 1], dim=-1)
         return cls(
             focal, centre, inputs.ego_from_camera[..., :3, :3], inputs.ego_from_camera[..., :3, 3], inputs.present
         )
+
+    def moved(self, new_from_old: Float[Tensor, "b 4 4"]) -> "Cameras":
+        rotation = new_from_old[:, None, :3, :3] @ self.rotation
+        return self._replace(rotation=rotation, position=transform(new_from_old, self.position))
 
     def rays(self, height: int, width: int) -> Float[Tensor, "b views 3 pixels"]:
         """Ego-frame directions, at unit depth, through the pixels of a map of this size."""
@@ -46,12 +51,14 @@ class Cameras(NamedTuple):
         planar = (pixels - self.centre[..., None]) / self.focal[..., None]
         return self.rotation @ F.pad(planar, (0, 0, 0, 1), value=1)
 
+    def projections(self) -> Float[Tensor, "b views 3 3"]:
+        """From an offset to a camera's position to homogeneous image positions."""
+        planar, forward = self.rotation.mT.split([2, 1], dim=2)
+        return torch.cat([self.focal[..., None] * planar + self.centre[..., None] * forward, forward], dim=2)
+
     def project(self, points: Float[Tensor, "b #views n 3"]) -> tuple[Tensor, Tensor, Tensor]:
         """Across, down and depth in every camera, each [b, views, n]."""
-        axes = self.rotation.mT
-        rows = torch.cat(
-            [self.focal[..., None] * axes[:, :, :2] + self.centre[..., None] * axes[:, :, 2:], axes[:, :, 2:]], 2
-        )
+        rows = self.projections()
         across, down, depth = (rows @ points.mT - rows @ self.position[..., None]).unbind(2)
         inverse = depth.clamp(min=1e-3).reciprocal()
         return across * inverse, down * inverse, depth

@@ -36,6 +36,8 @@ class ModelConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     """Channels of each cell of the lifted volume."""
     volume_stride: Annotated[int, Meta(ge=1, le=4)] = 2
     """A cell of the volume spans this many voxels in x and in y."""
+    stereo: bool = True
+    """Sharpen depth by matching against the previous frame's images. The published method does not."""
 
     gaussians: Count = 2048
     """The size of the memory."""
@@ -56,9 +58,9 @@ class ModelConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     max_gap_s: Positive = 5.0
     """A longer time between frames empties the memory."""
 
-    detection_queries: Slots = 64
+    detection_queries: Slots = 96
     """Queries started at peaks of the centre heat map."""
-    track_slots: Slots = 96
+    track_slots: Slots = 128
     """The most objects tracked at once."""
     decoder_layers: Layers = 2
     """Layers that refine the queries."""
@@ -68,7 +70,7 @@ class ModelConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     """A track with this score counts as seen, and paints voxels."""
     max_unseen_s: NonNegative = 3.0
     """A track ends when it has not been seen for longer."""
-    decoded_share: Annotated[float, Meta(gt=0, le=1)] = 0.125
+    decoded_share: Annotated[float, Meta(gt=0, le=1)] = 0.175
     """The share of cells, likeliest first, that is decoded to voxels. The rest is free."""
     occupied_bias: Bias = 0.5
     """Added to every class's logit but free's. Where depth is unsure, the best IoU lies below even odds."""

@@ -1,18 +1,21 @@
 """The mask decoder's instance queries: track queries and detection queries."""
 
+from typing import NamedTuple
+
 import torch
 import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor, nn
 
+from occstream.model.association import Affinity, Association, Peaks
 from occstream.model.backbone import Views
-from occstream.model.cameras import Sighting
+from occstream.model.cameras import Sighting, sample_views
 from occstream.model.config import ModelConfig
 from occstream.model.layers import Attention, FeedForward, PositionCode, mlp
 from occstream.model.sampling import ImageAttention, VolumeAttention
 from occstream.model.space import Space, to_columns
 from occstream.model.tensors import choose, take
-from occstream.model.tracks import Boxes, Findings, Peaks, Tracks, claim_peaks
+from occstream.model.tracks import LOOK_CHANNELS, Boxes, Findings, Tracks
 from occstream.model.volume import Fused
 
 # Centre, log size, cosine and sine of yaw and of twice the yaw, and velocity. A car's axis is far easier to
@@ -21,13 +24,33 @@ BOX_CODE = (3, 3, 2, 2, 2)
 VELOCITY_UNIT = 5.0
 
 
-def find_peaks(centre_logits: Float[Tensor, "b things x y"], space: Space, count: int) -> Peaks:
-    logits = centre_logits.detach()
-    heat = logits.amax(dim=1, keepdim=True)
-    summits = torch.where(heat == F.max_pool2d(heat, 3, 1, 1), heat, -20).flatten(1)
-    strength, columns = summits.topk(min(count, summits.shape[1]), dim=1)
-    centres = F.pad(space.centres(columns * space.shape[2])[..., :2], (0, 1), value=0.8)
-    return Peaks(centres, take(to_columns(logits), columns).sigmoid() * (strength > -20)[..., None])
+class Decoded(NamedTuple):
+    findings: list[Findings]  # After each layer.
+    peaks: Peaks
+    affinity: Affinity
+
+
+class PeakFinder(nn.Module):
+    def __init__(self, config: ModelConfig, space: Space) -> None:
+        super().__init__()
+        self.space, self.count = space, config.detection_queries
+        self.describe = mlp(2 * config.width, config.width, LOOK_CHANNELS)
+
+    def forward(self, fused: Fused, views: Views) -> Peaks:
+        space, logits = self.space, fused.centre_logits.detach()
+        heat = logits.amax(dim=1, keepdim=True)
+        summits = torch.where(heat == F.max_pool2d(heat, 3, 1, 1), heat, -20).flatten(1)
+        strength, columns = summits.topk(min(self.count, summits.shape[1]), dim=1)
+        # The ground may slope, so the height is that of the surface lifted into the column.
+        surface = take(fused.lifted[..., -1].detach().unflatten(1, (-1, space.shape[2])), columns) + 1e-3
+        heights = space.centres(torch.arange(space.shape[2], device=columns.device))[:, 2]
+        surface = surface * torch.exp(-(heights - 0.8).square() / 4)
+        height = (surface * heights).sum(-1, keepdim=True) / (surface.sum(-1, keepdim=True) + 1e-9)
+        centres = torch.cat([space.centres(columns * space.shape[2])[..., :2], height], dim=-1)
+        shown = sample_views(views.features, views.cameras.present.shape[1], *views.cameras.sight(centres)[:3])
+        looks = self.describe(torch.cat([take(to_columns(fused.bird), columns), shown[:, :, 0].mT], dim=-1))
+        classes = take(to_columns(logits), columns).sigmoid() * (strength > -20)[..., None]
+        return Peaks(centres, classes, F.normalize(looks, dim=-1, eps=1e-3))
 
 
 def mask_logits(
@@ -64,18 +87,21 @@ class InstanceDecoder(nn.Module):
     def __init__(self, config: ModelConfig, space: Space, things: int) -> None:
         super().__init__()
         self.config, self.space, width = config, space, config.width
-        self.seed, self.history = nn.Linear(width + things, width), mlp(width + 6, width, width, start_at_zero=True)
+        self.seed, self.history = nn.Linear(width + things, width), mlp(width + 14, width, width, start_at_zero=True)
+        self.peaks, self.associate = PeakFinder(config, space), Association()
         self.position, self.norm = PositionCode(width), nn.LayerNorm(width)
         self.layers = nn.ModuleList(DecoderLayer(config) for _ in range(config.decoder_layers))
         self.classify = mlp(width, width, things, start_at_zero=True)
         self.box = mlp(width, 2 * width, sum(BOX_CODE), start_at_zero=True)
         self.mask = mlp(width, width, width // 2, start_at_zero=True)
 
-    def forward(self, fused: Fused, coarse: Float[Tensor, "b m d"], views: Views, tracks: Tracks) -> list[Findings]:
-        """The findings after each layer. A track starts from the peak it claims, which then starts no detection."""
+    def forward(self, fused: Fused, coarse: Float[Tensor, "b m d"], views: Views, tracks: Tracks) -> Decoded:
+        """A track starts from the peak it claims, which then starts no detection."""
         space = self.space
-        peaks = find_peaks(fused.centre_logits, space, self.config.detection_queries)
-        claims = claim_peaks(tracks, peaks)
+        peaks = self.peaks(fused, views)
+        affinity = self.associate(tracks, peaks)
+        claims = affinity.claims()
+        looks = torch.cat([F.normalize(tracks.looks + claims.float() @ peaks.looks, dim=-1), peaks.looks], dim=1)
         claimed, alive = claims.any(dim=2), tracks.ids > 0
         starts = choose(claimed, claims.float() @ peaks.centres, tracks.boxes.centres)
         references = torch.cat([starts, peaks.centres], dim=1)
@@ -85,11 +111,13 @@ class InstanceDecoder(nn.Module):
         heat = take(to_columns(fused.centre_logits.detach()), columns)
         normalised = space.normalise(references)
         queries = self.seed(torch.cat([take(to_columns(fused.bird), columns), heat.sigmoid()], dim=-1))
-        surprise = (starts - tracks.boxes.centres)[..., :2].tanh()
+        surprise = (starts - tracks.boxes.centres)[..., :2].asinh()
+        prior = tracks.boxes.sizes.log1p(), tracks.boxes.headings, tracks.velocities / VELOCITY_UNIT
+        doubt = tracks.uncertainty[..., :1].log1p()
         facts = torch.stack(
             [claimed.float(), tracks.scores, tracks.unseen_s.tanh(), tracks.classes.sum(-1) / 5], dim=-1
         )
-        history = self.history(torch.cat([tracks.features, surprise, facts], dim=-1))
+        history = self.history(torch.cat([tracks.features, surprise, *prior, doubt, facts], dim=-1))
         queries = queries + self.position(normalised) + F.pad(history, (0, 0, 0, peaks.centres.shape[1]))
 
         distances = (references[:, None, :, None, :2] - references[:, None, None, :, :2]).norm(dim=-1)
@@ -103,8 +131,8 @@ class InstanceDecoder(nn.Module):
             codes = self.box(features) + F.pad(references, (0, sum(BOX_CODE) - 3))
             boxes, velocities = _decode_boxes(codes.detach())
             logits = heat + self.classify(features)
-            findings.append(Findings(features, logits, boxes, velocities, codes, self.mask(features), valid))
-        return findings
+            findings.append(Findings(features, looks, logits, boxes, velocities, codes, self.mask(features), valid))
+        return Decoded(findings, peaks, affinity)
 
 
 def _decode_boxes(codes: Float[Tensor, "b q code"]) -> tuple[Boxes, Float[Tensor, "b q 2"]]:

@@ -3,16 +3,32 @@
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
 COMPONENTS = 3
 RELATION_CHANNELS = 8
-_MIN_SPREAD = 0.01
+_MIN_SPREAD = 0.005
+_USUAL = 2.0
+
+
+def starting_depths(
+    log_ground: Float[Tensor, "b 1 h w"], foot_logits: Float[Tensor, "b 1 h w"]
+) -> Float[Tensor, "b components h w"]:
+    """Log depths over focal length: of the ground; of the nearest foot below, as for what stands upright; and far."""
+    rows = torch.arange(foot_logits.shape[2], device=foot_logits.device)
+    log_passed = F.logsigmoid(-foot_logits[:, 0].mT)
+    above = log_passed.cumsum(dim=-1) - log_passed
+    # For each column, row and foot: the chance that there is no foot on the way down, and one there.
+    log_shares = (above + F.logsigmoid(foot_logits[:, 0].mT))[:, :, None] - above[..., None]
+    shares = log_shares.clamp(-30, 0).exp() * (rows[:, None] <= rows)
+    upright = _USUAL + (shares * (log_ground[:, 0].mT[:, :, None] - _USUAL)).sum(-1).mT[:, None]
+    return torch.cat([log_ground, upright, torch.full_like(log_ground, _USUAL + 0.4)], dim=1)
 
 
 class DepthMixture(NamedTuple):
-    """The components lie along axis 1. The first starts from the flat ground's depth."""
+    """The components lie along axis 1."""
 
     weight: Float[Tensor, "b components *pixels"]
     log_depth: Float[Tensor, "b components *pixels"]
@@ -20,16 +36,16 @@ class DepthMixture(NamedTuple):
 
     @classmethod
     def from_head(
-        cls,
-        raw: Float[Tensor, "b channels h w"],
-        log_focal: Float[Tensor, "b 1 1 1"],
-        log_ground: Float[Tensor, "b 1 h w"],
+        cls, raw: Float[Tensor, "b channels h w"], starts: Float[Tensor, "b components h w"]
     ) -> "DepthMixture":
-        """The head and `log_ground` give depth over focal length, which is all that an image reveals."""
         logits, offsets, spreads = raw.contiguous().chunk(3, dim=1)
-        starts = torch.cat([log_ground, torch.full_like(log_ground, 1.6), torch.full_like(log_ground, 2.6)], dim=1)
-        spread = _MIN_SPREAD + 0.5 * torch.sigmoid(spreads - 1)
-        return cls(logits.softmax(dim=1), (starts + offsets + log_focal).clamp(-2, 6), spread)
+        spread = _MIN_SPREAD + 0.5 * torch.sigmoid(2 * spreads - 1)
+        return cls((2 * logits).softmax(dim=1), (starts + offsets).clamp(-2, 6), spread)
+
+    def strongest(self) -> tuple[Float[Tensor, "b 1 *pixels"], Float[Tensor, "b 1 *pixels"]]:
+        """The log depth and the spread of the heaviest component."""
+        heaviest = self.weight.max(dim=1, keepdim=True).indices
+        return self.log_depth.gather(1, heaviest), self.spread.gather(1, heaviest)
 
     @classmethod
     def unpack(cls, packed: Float[Tensor, "b channels *pixels"]) -> "DepthMixture":

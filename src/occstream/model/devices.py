@@ -26,4 +26,4 @@ def has_fast_bfloat16(device: torch.device) -> bool:
 
 
 def convolution_precision(device: torch.device, bfloat16: bool) -> AbstractContextManager[Any]:
-    return torch.autocast(device.type, torch.bfloat16, enabled=bfloat16)
+    return torch.autocast(device.type, torch.bfloat16, enabled=bfloat16, cache_enabled=False)

@@ -34,7 +34,8 @@ class Gaussians(NamedTuple):
     def splat(self, features: Float[Tensor, "b k c"], lattice: Lattice, max_scale: float) -> Splat:
         """Opacity weighs the mixture but not the occupancy, which leaves it free to mean visibility."""
         # The floor keeps a fully hidden Gaussian above the weight at which a cell counts as empty.
-        weights = (self.opacity + 1e-3) / ((2 * math.pi) ** 1.5 * self.scales.prod(-1))
+        # The gradient of `Tensor.prod` would wait for the device.
+        weights = (self.opacity + 1e-3) / ((2 * math.pi) ** 1.5 * math.prod(self.scales.unbind(-1)))
         return splat(self.centres, self.precisions(), weights, features, lattice, max_scale)
 
 

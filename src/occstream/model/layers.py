@@ -1,11 +1,14 @@
 """Building blocks. No norm depends on the batch."""
 
 import math
+from typing import TypeVar
 
 import torch
 import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor, nn
+
+Layer = TypeVar("Layer", bound=nn.Module)
 
 
 def mlp(inputs: int, hidden: int, outputs: int, *, start_at_zero: bool = False) -> nn.Sequential:
@@ -13,9 +16,9 @@ def mlp(inputs: int, hidden: int, outputs: int, *, start_at_zero: bool = False) 
     return nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(inplace=True), zeroed(last) if start_at_zero else last)
 
 
-def zeroed(layer: nn.Linear, bias: float = 0.0) -> nn.Linear:
-    nn.init.zeros_(layer.weight)
-    nn.init.constant_(layer.bias, bias)
+def zeroed(layer: Layer) -> Layer:
+    for weights in layer.parameters():
+        nn.init.zeros_(weights)
     return layer
 
 
@@ -31,12 +34,20 @@ def enlarge(
 
 
 class ResidualConv(nn.Module):
-    def __init__(self, channels: int) -> None:
+    """It starts as the identity, so it needs no norm, which would take longer than its convolutions."""
+
+    def __init__(self, channels: int, dilation: int = 1) -> None:
         super().__init__()
-        self.conv = conv(channels, channels)
+        self.first = nn.Conv2d(channels, channels, 3, padding=dilation, dilation=dilation)
+        self.second = zeroed(nn.Conv2d(channels, channels, 3, padding=1))
 
     def forward(self, maps: Float[Tensor, "b c h w"]) -> Float[Tensor, "b c h w"]:
-        return maps + self.conv(maps)
+        return self.second(self.first(maps).relu_()).add_(maps)
+
+
+def residual_convs(channels: int, count: int) -> nn.Sequential:
+    """Every second one looks twice as far."""
+    return nn.Sequential(*(ResidualConv(channels, 1 + index % 2) for index in range(count)))
 
 
 class FeedForward(nn.Module):

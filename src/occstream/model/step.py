@@ -9,10 +9,10 @@ from torch import Tensor, nn
 
 from occstream.data.classes import ClassSet
 from occstream.geometry.grid import Grid
-from occstream.model.backbone import ImageEncoder, Views
+from occstream.model.backbone import STRIDES, ImageEncoder, Views
 from occstream.model.cameras import Cameras
 from occstream.model.config import ModelConfig
-from occstream.model.decoder import InstanceDecoder
+from occstream.model.decoder import Decoded, InstanceDecoder
 from occstream.model.devices import convolution_precision
 from occstream.model.encoder import GaussianEncoder
 from occstream.model.gaussians import GaussianHead, Gaussians
@@ -21,17 +21,19 @@ from occstream.model.lift import lift
 from occstream.model.memory import Memory, Motion, prune, refill, updated_confidence
 from occstream.model.panoptic import Panoptic, assemble
 from occstream.model.space import Space
+from occstream.model.stereo import Snapshot
 from occstream.model.tensors import choose, map_tensors, take_all
-from occstream.model.tracks import Findings, Tracks, move_tracks, update_tracks
-from occstream.model.volume import Fused, Fusion, Volume, VolumeEncoder
+from occstream.model.tracks import Tracks, move_tracks, update_tracks
+from occstream.model.volume import Fused, Fusion, TrackMap, Volume, VolumeEncoder
 from occstream.model.voxels import VoxelHead
 
 
 class State(NamedTuple):
-    """All that crosses time. Its shapes never change, and all zeros is the empty state."""
+    """All that crosses time. For a given rig its shapes never change, and all zeros is the empty state."""
 
     memory: Memory
     tracks: Tracks
+    snapshot: Snapshot
     frames: Int64[Tensor, " b"]  # Since the memory was last empty.
     ids_used: Int64[Tensor, " b"]
 
@@ -47,7 +49,7 @@ class Perception(NamedTuple):
 class Outputs(NamedTuple):
     perception: Perception
     fused: Fused
-    findings: list[Findings]  # After each decoder layer.
+    decoded: Decoded
     query_ids: Int64[Tensor, "b slots"]  # The track that each of the first queries stood for.
     sources: Int64[Tensor, "b slots"]  # The query behind each of the next state's track slots.
 
@@ -68,6 +70,7 @@ class SGE(nn.Module):
         self.move = Motion(config.width)
         self.encoder = GaussianEncoder(config, space)
         self.gaussians = GaussianHead(config, classes.free)
+        self.track_map = TrackMap(config, space, self.things)
         self.fusion = Fusion(config, space, self.things)
         self.decoder = InstanceDecoder(config, space, self.things)
         self.voxels = VoxelHead(config, space, classes.free + 1)
@@ -77,18 +80,20 @@ class SGE(nn.Module):
         self.register_buffer("class_bias", torch.tensor([*bias, 0.0]), persistent=False)
         self.to(memory_format=torch.channels_last)
 
-    def empty_state(self, batch: int) -> State:
+    def empty_state(self, batch: int, views: int = 1) -> State:
         config, zeros = self.config, torch.zeros(batch, dtype=torch.int64)
         memory = Memory.empty(batch, config.gaussians, config.width)
         tracks = Tracks.empty(batch, config.track_slots, config.width, self.things)
-        return map_tensors(lambda values: values.to(self.movable.device), State(memory, tracks, zeros, zeros))
+        size = (side // STRIDES[0] if config.stereo else 1 for side in (config.image_height, config.image_width))
+        state = State(memory, tracks, Snapshot.empty(batch, views, *size), zeros, zeros)
+        return map_tensors(lambda values: values.to(self.movable.device), state)
 
     def remember(self, inputs: Inputs, state: State) -> tuple[Perception, State]:
         """Update the memory. A warm-up frame needs no more than this."""
         state, device = self._forget(inputs, state), inputs.images.device
-        cameras = Cameras.of(inputs)
+        cameras, previous = Cameras.of(inputs), state.snapshot.moved(inputs.current_from_previous)
         with convolution_precision(device, self.uses_bfloat16):
-            views = self.images(inputs.images, cameras)
+            views, snapshot = self.images(inputs.images, cameras, previous)
         lifted = lift(views, self.space)
         with convolution_precision(device, self.uses_bfloat16):
             volume = self.volume(lifted)
@@ -105,20 +110,20 @@ class SGE(nn.Module):
         movable = self.movable[gaussians.class_logits.argmax(dim=-1)]
         memory = memory._replace(confidence=updated_confidence(memory, in_view, movable, inputs.elapsed_s))
         tracks = move_tracks(state.tracks, inputs.current_from_previous, inputs.elapsed_s)
-        return Perception(views, volume, gaussians, in_view, coarse), State(
-            memory, tracks, state.frames + 1, state.ids_used
-        )
+        state = State(memory, tracks, snapshot, state.frames + 1, state.ids_used)
+        return Perception(views, volume, gaussians, in_view, coarse), state
 
     def forward(self, inputs: Inputs, state: State) -> tuple[Outputs, State]:
         perception, state = self.remember(inputs, state)
         views, volume, gaussians, _, coarse = perception
         splat = gaussians.splat(gaussians.embeddings, self.space.lattice, self.config.max_scale_m)
+        track_map = self.track_map(state.tracks)
         with convolution_precision(inputs.images.device, self.uses_bfloat16):
-            fused = self.fusion(volume, splat.mixed * splat.occupancy[..., None])
-        findings = self.decoder(fused, coarse, views, state.tracks)
-        latest = map_tensors(Tensor.detach, findings[-1])
+            fused = self.fusion(volume, splat.mixed * splat.occupancy[..., None], track_map)
+        decoded = self.decoder(fused, coarse, views, state.tracks)
+        latest = map_tensors(Tensor.detach, decoded.findings[-1])
         tracks, sources, ids_used = update_tracks(state.tracks, latest, state.ids_used, self.config)
-        outputs = Outputs(perception, fused, findings, state.tracks.ids, sources)
+        outputs = Outputs(perception, fused, decoded, state.tracks.ids, sources)
         return outputs, state._replace(tracks=tracks, ids_used=ids_used)
 
     def likeliest_cells(self, fused: Fused) -> Int64[Tensor, "b n"]:
@@ -130,7 +135,7 @@ class SGE(nn.Module):
         """The voxels of a step, from its outputs and the state it returned."""
         voxels = self.voxels(self.likeliest_cells(outputs.fused), outputs.fused, outputs.perception.views)
         voxels.class_logits.add_(self.class_bias)
-        findings = take_all(outputs.findings[-1], outputs.sources)
+        findings = take_all(outputs.decoded.findings[-1], outputs.sources)
         return assemble(voxels, state.tracks, findings, self.thing_classes, self.config.thing_voxels, self.grid.shape)
 
     def _forget(self, inputs: Inputs, state: State) -> State:

@@ -1,6 +1,6 @@
 """Small operations on batched tensors and on records of them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import torch
@@ -11,10 +11,21 @@ Record = TypeVar("Record")
 
 
 def map_tensors(function: Callable[..., Tensor], record: Record, *others: Any) -> Record:
-    """Apply a function to each tensor of nested named tuples, together with its peers in `others`."""
+    """Apply a function to each tensor of nested tuples, together with its peers in `others`."""
     if isinstance(record, tuple):
-        return type(record)(*(map_tensors(function, *peers) for peers in zip(record, *others, strict=True)))
+        parts = (map_tensors(function, *peers) for peers in zip(record, *others, strict=True))
+        return getattr(record, "_make", tuple)(parts)  # type: ignore[return-value]
     return function(record, *others)  # type: ignore[return-value]
+
+
+def tensors_in(record: Any) -> list[Tensor]:
+    return [tensor for part in record for tensor in tensors_in(part)] if isinstance(record, tuple) else [record]
+
+
+def filled(record: Record, tensors: Iterable[Tensor]) -> Record:
+    """The inverse of `tensors_in`."""
+    rest = iter(tensors)
+    return map_tensors(lambda _: next(rest), record)
 
 
 def take(values: Shaped[Tensor, "b n *rest"], index: Int64[Tensor, "b m"]) -> Shaped[Tensor, "b m *rest"]:

@@ -1,4 +1,4 @@
-"""Track slots: their motion, their claim on heat-map peaks, and their birth and death."""
+"""Track slots: their motion, and their birth and death."""
 
 from typing import NamedTuple
 
@@ -10,11 +10,9 @@ from torch import Tensor
 from occstream.model.config import ModelConfig
 from occstream.model.tensors import choose, map_tensors, take_all, transform
 
-MIN_PEAK_SCORE = 0.15
-MIN_LIKENESS = 0.25
+LOOK_CHANNELS = 16
 _SPEED_VARIANCE = 5.0**2  # Of a newborn's velocity, in (m/s)².
 _ACCELERATION_VARIANCE = 1.5**2
-_MAX_GATE_M = 10.0
 _CLASS_MEMORY = 0.8
 
 
@@ -36,6 +34,7 @@ class Boxes(NamedTuple):
 class Tracks(NamedTuple):
     ids: Int64[Tensor, "b n"]  # 0 marks an empty slot.
     features: Float[Tensor, "b n d"]
+    looks: Float[Tensor, "b n look"]  # What tells the object from its neighbours.
     boxes: Boxes
     velocities: Float[Tensor, "b n 2"]  # Over the ground, along the ego frame's axes.
     uncertainty: Float[Tensor, "b n 3"]  # Per axis: variance of position, covariance, variance of velocity.
@@ -51,19 +50,24 @@ class Tracks(NamedTuple):
 
         boxes = Boxes(zeros(3), zeros(3), zeros(2))
         return cls(
-            zeros().long(), zeros(width), boxes, zeros(2), zeros(3), zeros(things), zeros(), zeros(), zeros().bool()
+            zeros().long(),
+            zeros(width),
+            zeros(LOOK_CHANNELS),
+            boxes,
+            zeros(2),
+            zeros(3),
+            zeros(things),
+            zeros(),
+            zeros(),
+            zeros().bool(),
         )
-
-
-class Peaks(NamedTuple):
-    centres: Float[Tensor, "b n 3"]
-    classes: Float[Tensor, "b n things"]  # Heat, from 0 to 1.
 
 
 class Findings(NamedTuple):
     """What the decoder makes of its queries: first the track slots, then the peaks."""
 
     features: Float[Tensor, "b q d"]
+    looks: Float[Tensor, "b q look"]
     class_logits: Float[Tensor, "b q things"]
     boxes: Boxes
     velocities: Float[Tensor, "b q 2"]
@@ -94,28 +98,8 @@ def move_tracks(
     )
 
 
-def _measurement_variance(centres: Float[Tensor, "b n 3"]) -> Float[Tensor, "b n"]:
-    return (0.4 + 0.02 * centres.norm(dim=-1)).square()
-
-
-def claim_peaks(tracks: Tracks, peaks: Peaks) -> Bool[Tensor, "b slots peaks"]:
-    """Pair tracks with the peaks that most likely are theirs, one to one."""
-    variance = (tracks.uncertainty[..., 0] + _measurement_variance(tracks.boxes.centres))[..., None]
-    squared = (tracks.boxes.centres[:, :, None, :2] - peaks.centres[:, None, :, :2]).square().sum(-1)
-    heat = F.normalize(tracks.classes, p=1, dim=-1) @ peaks.classes.mT
-    cost = squared / variance + 2 * variance.log() - 4 * (heat + 0.02).log()
-    near = squared < (1 + 3 * variance.sqrt()).clamp(max=_MAX_GATE_M).square()
-    strength = peaks.classes.amax(-1)[:, None]
-    alike = heat > MIN_LIKENESS * strength  # A lost car must not take over a pedestrian.
-    open_pairs = near & alike & (tracks.ids > 0)[..., None] & (strength > MIN_PEAK_SCORE)
-    slots, places = (torch.arange(count, device=cost.device) for count in cost.shape[1:])
-    claims = torch.zeros_like(open_pairs)
-    for _ in range(3):
-        offers = torch.where(open_pairs, cost, torch.inf)
-        mutual = (offers.argmin(2, keepdim=True) == places) & (offers.argmin(1, keepdim=True) == slots[:, None])
-        claims = claims | (mutual & open_pairs)
-        open_pairs = open_pairs & ~claims.any(2, keepdim=True) & ~claims.any(1, keepdim=True)
-    return claims
+def measurement_variance(centres: Float[Tensor, "b n axes"]) -> Float[Tensor, "b n"]:
+    return (0.3 + 0.012 * centres.norm(dim=-1)).square()
 
 
 def update_tracks(
@@ -134,7 +118,9 @@ def update_tracks(
     centres, velocities, uncertainty = _filter(old, findings, known)
     boxes = findings.boxes._replace(centres=centres)
     classes = _CLASS_MEMORY * old.classes * known[..., None] + classes
-    measured = Tracks(old.ids, findings.features, boxes, velocities, uncertainty, classes, scores, 0 * scores, seen)
+    measured = Tracks(
+        old.ids, findings.features, findings.looks, boxes, velocities, uncertainty, classes, scores, 0 * scores, seen
+    )
     updated = choose(seen, measured, old._replace(seen=seen))
 
     alive = seen | (known & (old.unseen_s <= config.max_unseen_s + 1e-3))
@@ -156,7 +142,7 @@ def _duplicates(boxes: Boxes, strength: Float[Tensor, "b q"]) -> Bool[Tensor, "b
 
 def _filter(old: Tracks, findings: Findings, known: Bool[Tensor, "b q"]) -> tuple[Tensor, Tensor, Tensor]:
     """The Kalman update of centre, velocity and uncertainty. A newborn starts from the decoder's velocity."""
-    measured, noise = findings.boxes.centres, _measurement_variance(findings.boxes.centres)
+    measured, noise = findings.boxes.centres, measurement_variance(findings.boxes.centres)
     place, both, speed = old.uncertainty.unbind(-1)
     place_gain, speed_gain = place / (place + noise), both / (place + noise)
     surprise = measured - old.boxes.centres

@@ -26,9 +26,7 @@ class VoxelHead(nn.Module):
         super().__init__()
         self.space, hidden = space, config.width // 2
         parts = space.stride**2
-        self.from_cell = nn.Linear(2 * config.volume_channels + config.width + 1, parts * hidden)
-        self.from_height = nn.Embedding(space.shape[2], parts * hidden)
-        nn.init.normal_(self.from_height.weight, std=0.1)
+        self.from_cell = nn.Linear(2 * config.volume_channels + config.width + 1 + space.shape[2], parts * hidden)
         self.from_image = nn.Linear(config.volume_channels - 1 + RELATION_CHANNELS, hidden, bias=False)
         self.mix = nn.Linear(hidden, hidden)
         # One fixed query per class: its dot product with a voxel's embedding is that class's mask logit.
@@ -39,7 +37,8 @@ class VoxelHead(nn.Module):
         parts = [take(values, cells).float() for values in (fused.lifted, fused.splatted, fused.mixed)]
         column = take(to_columns(fused.bird), space.column_of(cells))
         prior = take(fused.occupancy_logits.detach(), cells)[..., None] / 2
-        hidden = self.from_cell(torch.cat([*parts, column, prior], dim=-1)) + self.from_height(cells % space.shape[2])
+        layer = (cells % space.shape[2])[..., None] == torch.arange(space.shape[2], device=cells.device)
+        hidden = self.from_cell(torch.cat([*parts, column, prior, 2.0 * layer], dim=-1))
         centres = space.voxel_centres(cells)
         hidden = self.from_image(views.look(centres)).add_(hidden.reshape(*centres.shape[:2], -1)).relu_()
         embeddings = self.mix(hidden).relu_()

@@ -1,6 +1,5 @@
 """A simulated drive as a scene, drawn frame by frame when asked."""
 
-from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -23,6 +22,7 @@ from occstream.simulation.shading import cast_shadows, shade
 from occstream.simulation.shapes import SHADE, Part
 from occstream.simulation.solids import solids_at
 from occstream.simulation.voxelising import voxelise
+from occstream.simulation.wild import wild_look
 from occstream.simulation.world import World
 from occstream.threads import ahead
 
@@ -49,17 +49,20 @@ class SimulatedScene(Scene):
         *,
         image_width: int,
         varied: bool = False,
+        wild: bool = False,
+        photo: Image | None = None,
         grid: Grid = Grid(),  # noqa: B008 (frozen)
-        remembered_frames: int = 1,
     ) -> None:
         self.name, self.path, self.grid, self.classes = name, Path(name), grid, OCC3D_NUSCENES
         self.timestamps_ns = START_NS + np.round(times_s * 1e3).astype(np.int64) * 10**6
         self._seed = list(seed)
         for_world, for_look, for_rig = np.random.default_rng(self._seed).spawn(3)
-        self.world, self._look = World(for_world, times_s[-1]), random_look(for_look)
+        self.world, self._look = World(for_world, times_s[-1], wild), random_look(for_look)
+        if wild:
+            self._look = wild_look(for_look, self._look, photo)
         self.rig = (varied_rig if varied else usual_rig)(for_rig, image_width)
         self._rays = {name: lens.rays().reshape(lens.height, lens.width, 3) for name, lens in self.rig.cameras.items()}
-        self._remembered: deque[Drawn] = deque(maxlen=remembered_frames)
+        self._latest: Drawn | None = None
 
     def frame(self, index: int) -> Frame:
         return self.drawn(index).frame
@@ -104,9 +107,9 @@ class SimulatedScene(Scene):
 
     def drawn(self, index: int) -> Drawn:
         time_ns = int(self.timestamps_ns[index])
-        drawn = next((each for each in tuple(self._remembered) if each.frame.timestamp_ns == time_ns), None)
-        if drawn is None:
-            self._remembered.append(drawn := self._draw(time_ns))
+        drawn = self._latest
+        if drawn is None or drawn.frame.timestamp_ns != time_ns:
+            drawn = self._latest = self._draw(time_ns)
         return drawn
 
     def _draw(self, time_ns: int) -> Drawn:

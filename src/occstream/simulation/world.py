@@ -13,6 +13,7 @@ from occstream.simulation import roadside, traffic
 from occstream.simulation.ground import Road, gradient, height, random_ground, survey
 from occstream.simulation.shapes import Random, Shape
 from occstream.simulation.traffic import SIGHT_M, Path
+from occstream.simulation.wild import clutter
 
 TICK_S = 0.25
 _EGO_SIZE = (7.5, 2.4)  # With room to spare.
@@ -20,7 +21,7 @@ _PITCH_PER_ACCELERATION = 0.003
 
 
 class World:
-    def __init__(self, random: Random, duration_s: float) -> None:
+    def __init__(self, random: Random, duration_s: float, wild: bool = False) -> None:
         self.clock = clock = np.arange(-2, duration_s / TICK_S + 3) * TICK_S
         turning = random.random() < 0.3
         driven = traffic.distances(random, clock, random.uniform(3, 7 if turning else 12), 0.4)
@@ -35,6 +36,7 @@ class World:
 
         spans = [(-reach, reach)] + [(-(far := SIGHT_M + turning * driven[-1] * 0.8), far)] * len(junctions)
         candidates = chain(
+            *(clutter(random, road, span) for road, span in zip(roads, spans, strict=True) if wild),
             *(roadside.landscape(random, *each) for each in zip(roads, self.ground.plots, spans, strict=True)),
             *(roadside.kerbside(random, road, span, clock) for road, span in zip(roads, spans, strict=True)),
             traffic.movers(random, roads[0], spans[0], clock, driven),

@@ -13,17 +13,25 @@ from occstream.geometry.poses import Pose, invert, rigid, transform, yaw_pose
 from occstream.training.config import AugmentationConfig
 
 _MIRROR = np.diag([-1.0, 1, 1, 1])
+_POSE_ERROR_M, _POSE_ERROR_DEGREES = (0.2, 0.2, 0.1), (0.2, 0.2, 0.5)
 
 
 def random_ego_change(random: np.random.Generator, config: AugmentationConfig, grid: Grid) -> Pose:
     """New ego frame from old. It turns about the grid's middle, and by quarters only if the grid is square."""
     quarters = random.integers(4) if grid.shape[0] == grid.shape[1] else 2 * random.integers(2)
-    yaw = quarters * np.pi / 2 + np.radians(random.uniform(-1, 1) * config.turn_degrees)
+    yaw = config.turn_ego * quarters * np.pi / 2 + np.radians(random.uniform(-1, 1) * config.turn_degrees)
     reach = min(config.shift_m / grid.voxel_size, min(grid.shape[:2]) / 8)
     shift = np.round(random.uniform(-reach, reach, 3)) * grid.voxel_size * (1, 1, 0)
     middle = (grid.end + grid.origin) / 2
-    mirror = _MIRROR if random.random() < 0.5 else np.eye(4)
+    mirror = _MIRROR if random.random() < 0.5 and config.turn_ego else np.eye(4)
     return yaw_pose(yaw, middle + shift) @ mirror @ yaw_pose(0, -middle)
+
+
+def pose_errors(random: np.random.Generator, config: AugmentationConfig, frames: int) -> list[Pose]:
+    """What odometry gets wrong from each frame to the next."""
+    scale = random.random() * (random.random() < config.noisy_poses)
+    draws = scale * random.normal(size=(frames, 2, 3)) * np.array([_POSE_ERROR_M, np.radians(_POSE_ERROR_DEGREES)])
+    return [rigid(Rotation.from_rotvec(turn).as_matrix(), shift) for shift, turn in draws]
 
 
 def source_columns(
@@ -38,15 +46,13 @@ def source_columns(
 def random_camera(
     random: np.random.Generator, config: AugmentationConfig, camera: Camera, width: int, height: int
 ) -> Camera:
-    """A camera in the same place, zoomed, shifted, turned and perhaps mirrored."""
+    """A camera in the same place, zoomed, shifted and turned."""
     zoom = config.zoom ** (random.uniform(-1, 1) + random.uniform(-0.2, 0.2, 2))
     zoomed = camera.resized(*np.round(zoom * (width, height)).astype(int).tolist())
     left, top = random.random(2) * (zoomed.width - width, zoomed.height - height)
     view = zoomed.cropped(left, top, width, height)
     angles = random.uniform(-1, 1, 3) * config.pan_degrees * np.array([1 / 3, 1, 1 / 3])
     pose = view.ego_from_camera @ rigid(Rotation.from_euler("xyz", angles, degrees=True).as_matrix())
-    if random.random() < 0.5:
-        return Camera(width, height, view.fx, view.fy, width - 1 - view.cx, view.cy, pose @ _MIRROR)
     return Camera(width, height, view.fx, view.fy, view.cx, view.cy, pose)
 
 
@@ -68,11 +74,3 @@ def reproject(image: Image, camera: Camera, new: Camera) -> tuple[Image, Bool[np
     doubled = warp(image, new.resized(2 * new.width, 2 * new.height), cv2.INTER_LINEAR)
     covered = warp(np.ones(image.shape[:2], np.uint8), new, cv2.INTER_NEAREST).view(bool)
     return cv2.resize(doubled, (new.width, new.height), interpolation=cv2.INTER_AREA), covered
-
-
-def recolour(random: np.random.Generator, strength: float, image: Image) -> Image:
-    brightness, contrast, saturation = np.exp(strength * random.uniform(-1, 1, 3) * (1, 1, 2))
-    hue = Rotation.from_rotvec(strength * random.uniform(-1, 1) * np.ones(3)).as_matrix()
-    mixing = (saturation * hue + (1 - saturation) / 3) * np.exp(strength / 4 * random.uniform(-1, 1, (3, 1)))
-    offset = np.full((3, 1), 90 * (1 - contrast))
-    return cv2.transform(image, brightness * np.hstack([contrast * mixing, offset]))

@@ -1,25 +1,25 @@
-"""Hungarian matching, and the losses on the centre heat map and the instance queries."""
+"""Matching, and the losses on the centre heat map, the association and the instance queries."""
 
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from jaxtyping import Bool, Float, Int64
-from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
-from occstream.model.decoder import BOX_CODE, mask_logits
+from occstream.model.association import pair_up
+from occstream.model.decoder import BOX_CODE, Decoded, mask_logits
 from occstream.model.space import Space
 from occstream.model.tensors import take, take_all
 from occstream.model.tracks import Findings
 from occstream.model.voxels import Voxels
+from occstream.ops.bridge import constant
 from occstream.training.scene_losses import weighted_mean
 from occstream.training.targets import ObjectTargets
 
-_CODE_WEIGHTS = [weight for weight, size in zip((1, 1, 0.2, 1, 0.2), BOX_CODE, strict=True) for _ in range(size)]
+_CODE_WEIGHTS = tuple(weight for weight, size in zip((2, 1, 0.3, 1, 0.5), BOX_CODE, strict=True) for _ in range(size))
 _MATCH_MARGIN_M = 1.5
 _LOYALTY = 3.0
-_BARRED = 1e4
 
 
 class MaskTargets(NamedTuple):
@@ -39,7 +39,9 @@ def centre_heat(logits: Float[Tensor, "b things x y"], objects: ObjectTargets, s
         for axis, size in enumerate((size_x, size_y))
     )
     bumps = (x * (objects.ids > 0)[..., None])[..., :, None] * y[..., None, :]
-    heat = (F.one_hot(objects.things, things).float().mT @ bumps.flatten(2)).clamp(max=1)
+    heat = (
+        (objects.things[:, None] == torch.arange(things, device=logits.device)[:, None]).float() @ bumps.flatten(2)
+    ).clamp(max=1)
     logits = logits.flatten(2)
     cold = -(F.logsigmoid(-logits) * logits.sigmoid().square() * (1 - heat).square().square()).sum()
     at_centres = take(
@@ -47,6 +49,26 @@ def centre_heat(logits: Float[Tensor, "b things x y"], objects: ObjectTargets, s
     )
     hot = -(F.logsigmoid(at_centres) * (-at_centres).sigmoid().square() * objects.visible).sum()
     return (cold + hot) / objects.visible.sum().clamp(min=4)
+
+
+def _distances(
+    centres: Float[Tensor, "b q 3"], objects: ObjectTargets
+) -> tuple[Float[Tensor, "b q n"], Bool[Tensor, "b q n"]]:
+    """Over the ground, and whether that is near enough for a match."""
+    distance = (centres[:, :, None, :2] - objects.places[:, None]).norm(dim=-1)
+    near = distance < _MATCH_MARGIN_M + 0.3 * objects.footprints[:, None, :, 0]
+    return distance, near & (objects.ids > 0)[:, None]
+
+
+def association(decoded: Decoded, objects: ObjectTargets, owners: Int64[Tensor, "b slots"]) -> Float[Tensor, ""]:
+    """A track and a peak belong together if the peak is the best one for the object that the track follows."""
+    _, peaks, (logits, possible) = decoded
+    distance, near = _distances(peaks.centres, objects)
+    heat = take(peaks.classes.mT, objects.things).mT
+    peak_ids = (pair_up(distance - 5 * heat, near) * objects.ids[:, None]).sum(-1)
+    same = (owners[..., None] == peak_ids[:, None]) & (owners > 0)[..., None] & possible
+    losses = F.binary_cross_entropy_with_logits(logits, same.float(), reduction="none")
+    return (losses * possible).sum() / same.sum().clamp(min=4 * len(same))
 
 
 @torch.no_grad()
@@ -58,20 +80,14 @@ def match(
     owners: Int64[Tensor, "b q"],
 ) -> tuple[Int64[Tensor, "b n"], Bool[Tensor, "b n"]]:
     """Each object's query, and whether it has one. A track keeps its object while it stays near it."""
-    distance = (findings.boxes.centres[:, :, None, :2] - objects.places[:, None]).norm(dim=-1)
+    distance, near = _distances(findings.boxes.centres, objects)
     score = take(findings.class_logits.mT, objects.things).mT.sigmoid()
     found, true = masks.sigmoid() * truth.weights, truth.masks * truth.weights
     dice = (2 * found @ truth.masks.mT + 1) / (found.sum(-1)[:, :, None] + true.sum(-1)[:, None] + 1)
     loyal = owners[:, :, None] == objects.ids[:, None]
-    near = distance < _MATCH_MARGIN_M + 0.3 * objects.footprints[:, None, :, 0]
-    allowed = near & findings.valid[..., None] & (objects.ids > 0)[:, None] & (objects.visible[:, None] | loyal)
-    cost = torch.where(allowed, distance - 2 * score - dice - _LOYALTY * loyal, _BARRED).nan_to_num(_BARRED)
-    queries = torch.zeros(objects.ids.shape, dtype=torch.int64)
-    matched = torch.zeros_like(queries, dtype=torch.bool)
-    for sample, costs in enumerate(cost.cpu()):
-        rows, columns = map(torch.from_numpy, linear_sum_assignment(costs))
-        queries[sample, columns], matched[sample, columns] = rows, costs[rows, columns] < _BARRED
-    return queries.to(cost.device), matched.to(cost.device)
+    allowed = near & findings.valid[..., None] & (objects.visible[:, None] | loyal)
+    matched, queries = pair_up(distance - 2 * score - dice - _LOYALTY * loyal, allowed).max(dim=1)
+    return queries, matched
 
 
 def query_losses(
@@ -91,7 +107,7 @@ def query_losses(
     focal = F.binary_cross_entropy_with_logits(logits, wanted, reduction="none") * (logits.sigmoid() - wanted).square()
 
     known = ~objects.codes.isnan()
-    errors = (chosen.codes - objects.codes.nan_to_num()).abs() * known @ logits.new_tensor(_CODE_WEIGHTS)
+    errors = (chosen.codes - objects.codes.nan_to_num()).abs() * known @ constant(_CODE_WEIGHTS, logits.device)
 
     masks = mask_logits(chosen, truth.voxels.embeddings, truth.voxels.centres)
     found, size = masks.sigmoid() * truth.weights, (truth.masks * truth.weights).sum(-1)

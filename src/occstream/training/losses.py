@@ -8,10 +8,13 @@ from torch import Tensor
 from occstream.model.step import SGE, Outputs, State
 from occstream.model.tensors import take, take_all
 from occstream.model.voxels import Voxels
+from occstream.ops.bridge import constant
 from occstream.training import scene_losses
-from occstream.training.config import TrainingConfig
-from occstream.training.instance_losses import MaskTargets, centre_heat, query_losses
+from occstream.training.config import LossConfig, TrainingConfig
+from occstream.training.instance_losses import MaskTargets, association, centre_heat, query_losses
 from occstream.training.targets import Targets
+
+LOSS_NAMES = [name for name in LossConfig.__struct_fields__ if not name.endswith("_voxels")]
 
 _MASK_SHARE = 0.125
 _THING_STAKE, _STUFF_STAKE = 6.0, 2.0
@@ -31,8 +34,8 @@ def frame_losses(
     `owners` is the same for the state that the step began with.
     """
     space, perception, free = model.space, outputs.perception, model.classes.free
-    is_thing = torch.as_tensor(model.classes.is_thing, device=owners.device)
-    by_status = torch.tensor([0, config.loss.unknown_voxels, config.loss.hidden_voxels, 1], device=owners.device)
+    is_thing = constant(tuple(model.classes.is_thing.tolist()), owners.device, torch.bool)
+    by_status = constant((0, config.loss.unknown_voxels, config.loss.hidden_voxels, 1), owners.device)
     cell_classes, cell_weights = _cell_targets(model, targets, by_status)
     # A cell that is passed over is lost for good, so missing one costs more than decoding one in vain.
     stakes = F.pad(torch.where(is_thing[:free], _THING_STAKE, _STUFF_STAKE), (0, 1), value=1)
@@ -50,9 +53,11 @@ def frame_losses(
     classes, weights = classes.long(), by_status[status.long()]
     entropy, dice = scene_losses.voxel_classes(voxels.class_logits, classes, weights)
 
-    pixel_weights = scene_losses.pixel_weights(perception.views, targets.pixels)
+    pixel_weights, bin_m = scene_losses.pixel_weights(perception.views, targets.pixels), model.grid.voxel_size / 2
+    owners, views = owners * (outputs.query_ids > 0), perception.views
     losses = {
-        "depth_bins": scene_losses.depth_bins(perception.views, targets.pixels, pixel_weights, model.grid.voxel_size),
+        "depth_bins": scene_losses.depth_bins(views, views.depth, targets.pixels, pixel_weights, bin_m),
+        "depth_guess": scene_losses.depth_bins(views, views.guess, targets.pixels, pixel_weights, bin_m),
         "pixel_classes": scene_losses.pixel_classes(perception.views, targets.pixels, pixel_weights),
         "depth_splatting": scene_losses.depth_splatting(perception, targets.pixels, space),
         "field_of_view": scene_losses.field_of_view(perception, state.memory.age == 0),
@@ -64,15 +69,16 @@ def frame_losses(
         "voxel_classes": entropy,
         "voxel_dice": dice,
         "centres": centre_heat(outputs.fused.centre_logits, targets.objects, space),
+        "association": association(outputs.decoded, targets.objects, owners),
     }
 
     # Masks only share out thing voxels, so only those teach them; one without an id says nothing.
     truth = _mask_targets(voxels, instances, weights.sqrt() * (instances != 0), targets)
-    owners = F.pad(owners * (outputs.query_ids > 0), (0, outputs.findings[0].valid.shape[1] - owners.shape[1]))
-    for findings in outputs.findings:
+    owners = F.pad(owners, (0, outputs.decoded.peaks.centres.shape[1]))
+    for findings in outputs.decoded.findings:
         layer_losses, matched_ids = query_losses(findings, targets.objects, truth, owners)
         for name, value in layer_losses.items():
-            losses[name] = losses.get(name, 0) + value / len(outputs.findings)
+            losses[name] = losses.get(name, 0) + value / len(outputs.decoded.findings)
     return losses, torch.where(matched_ids > 0, matched_ids, owners).gather(1, outputs.sources)
 
 

@@ -42,6 +42,7 @@ def train(
     seed: int = 0,
     init: Path | None = None,
     device: str = "auto",
+    validation: Sequence[Scene] = (),
     report: Report = silent,
 ) -> Training:
     """Train until the budget, counted over all sittings, is spent. The same call again resumes."""
@@ -71,11 +72,13 @@ def train(
     model = SGE(config.model, grid, classes, pretrained=config.pretrained and not (init or resuming))
     if init and not resuming:
         _start_from(init, model)
+    if config.frozen_first_stage:
+        model.images.freeze_first_stage()
     for scene in scenes[:1]:  # Fail on plain mistakes before writing anything.
         scene.frame(0), scene.labels(0), scene.boxes(0)
     write_json(out / RUN_FILE, identity | {"occstream": version("occstream")})
 
-    training, keeper = Training(model.train(), scenes, config, budget, seed), Keeper(out, report)
+    training, keeper = Training(model.train(), scenes, config, budget, seed), Keeper(out, validation, report)
     logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module=r"lightning\.")  # Advice on workers and epochs that does not apply.
@@ -89,10 +92,10 @@ def train(
             enable_checkpointing=False,
             enable_progress_bar=False,
             enable_model_summary=False,
+            benchmark=True,
         )
         trainer.fit(training, ckpt_path=checkpoint if resuming else None, weights_only=True)
-    keeper.save(trainer, training)
-    if keeper.interrupted:
+    if training.interrupted:
         raise KeyboardInterrupt(f"saved at step {training.steps_done}; the same command resumes")
     return training
 

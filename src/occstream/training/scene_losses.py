@@ -24,13 +24,13 @@ def weighted_mean(values: Float[Tensor, "*n"], weights: Float[Tensor, "*n"] | Bo
 
 
 def depth_bins(
-    views: Views, pixels: PixelTargets, weights: Float[Tensor, "b views pixels"], bin_m: float
+    views: Views, depths: Tensor, pixels: PixelTargets, weights: Float[Tensor, "b views pixels"], bin_m: float
 ) -> Float[Tensor, ""]:
     """The negative log probability of the bin that holds each point, read at the point's exact place in its pixel."""
     count = pixels.points.shape[1]
     across, down, depth = views.cameras.project(pixels.points)
     view = torch.arange(count, device=depth.device)[None, :, None]
-    mixture = DepthMixture.unpack(sample_views(views.depth, count, view, across, down))
+    mixture = DepthMixture.unpack(sample_views(depths, count, view, across, down))
     near = (depth[:, None] - bin_m / 2).clamp(min=0.1)
     probability = mixture.nearer_than(near + bin_m) - mixture.nearer_than(near)
     return weighted_mean(-(probability[:, 0].clamp(min=0) + 1e-5).log(), weights * pixels.has_point)
@@ -101,6 +101,6 @@ def voxel_classes(
     right = log_probabilities.gather(1, classes[:, None])[:, 0]
     per_class = logits.new_zeros(len(logits), logits.shape[-1])
     true, agreed = per_class.scatter_add(1, classes, weights), per_class.scatter_add(1, classes, weights * right.exp())
-    found = (log_probabilities.exp() @ weights[..., None])[..., 0]
+    found = (log_probabilities.exp() * weights[:, None]).sum(-1)
     dice = 1 - (2 * agreed + 1) / (found + true + 1)
     return weighted_mean(-right, weights), weighted_mean(dice[:, :-1], (true[:, :-1] / 2).clamp(max=1))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 import torch
+import torch.nn.functional as F
 from jaxtyping import Bool, Float, Int32, Int64, UInt8
 from torch import Tensor
 
@@ -19,7 +20,7 @@ from occstream.geometry.rays import cast_rays
 from occstream.model.backbone import STRIDES
 from occstream.model.cameras import MIN_DEPTH_M
 from occstream.model.decoder import VELOCITY_UNIT
-from occstream.model.tensors import map_tensors
+from occstream.model.tensors import Record, map_tensors
 from occstream.training.augmentation import source_columns
 
 IGNORED = -100
@@ -159,6 +160,20 @@ def _box_around(centres: Float[np.ndarray, "n 3"], side: float) -> list[float]:
     return [x, y, (low + high) / 2, length + side, width + side, high - low + side, np.radians(degrees), np.nan, np.nan]
 
 
-def stack_targets(targets: Sequence[Targets]) -> Targets:
+def stack_padded(records: Sequence[Record]) -> Record:
     """Pad views and objects with zeros. Padded views are absent, so no loss reads their classes."""
-    return map_tensors(lambda *parts: torch.nn.utils.rnn.pad_sequence(list(parts), batch_first=True), *targets)
+
+    def stack(*parts: Tensor) -> Tensor:
+        stacked = parts[0].new_zeros(len(parts), *map(max, zip(*(part.shape for part in parts), strict=True)))
+        for row, part in enumerate(parts):
+            stacked[row][tuple(slice(size) for size in part.shape)] = part
+        return stacked
+
+    return map_tensors(stack, *records)
+
+
+def pad_objects(objects: ObjectTargets, multiple: int) -> ObjectTargets:
+    """To a positive multiple."""
+    axis, count = objects.ids.ndim - 1, objects.ids.shape[-1]
+    extra = -count % multiple if count else multiple
+    return map_tensors(lambda values: F.pad(values, [0, 0] * (values.ndim - 1 - axis) + [0, extra]), objects)
