@@ -12,7 +12,7 @@ from occstream.model.cameras import Cameras, sample_views, stack_views
 from occstream.model.config import ModelConfig
 from occstream.model.depth import COMPONENTS, DepthMixture, starting_depths
 from occstream.model.layers import conv, enlarge, residual_convs, zeroed
-from occstream.model.stereo import Snapshot, Stereo
+from occstream.model.stereo import Matching, Snapshot, Stereo
 
 STRIDES = (4, 8, 16)
 
@@ -27,6 +27,7 @@ class Views(NamedTuple):
     class_logits: Float[Tensor, "b classes_and_free views*h4 w4"]
     features: Float[Tensor, "b d views*h8 w8"]
     tokens: Float[Tensor, "b views h16*w16 d"]
+    matching: Matching | None = None
 
     def look(self, points: Float[Tensor, "b n 3"]) -> Float[Tensor, "b n context+relation"]:
         """What the best camera shows at each point, and where the point lies against its surface; else zeros."""
@@ -116,8 +117,9 @@ class ImageEncoder(nn.Module):
             log_focal = cameras.focal[..., 1].log().reshape(-1, 1, 1, 1)
             raw, starts = raw / 4, starting_depths(horizons[0][:, None, :, :, 0] + 2, 2 * feet - 2) + log_focal
             depth = guess = DepthMixture.from_head(raw, starts)
+        matching = None
         if self.stereo is not None:
-            fine, change, previous = self.stereo(fine, guess, cameras, previous)
+            fine, change, matching, previous = self.stereo(fine, guess, cameras, previous)
             depth = DepthMixture.from_head(raw + change, starts)
         with torch.autocast(images.device.type, enabled=False):
             context = self.context(fine)
@@ -126,7 +128,7 @@ class ImageEncoder(nn.Module):
             planes = (each.permute(0, 3, 1, 2) for each in (context, self.classify(context)))
             maps = torch.cat(depth, dim=1), torch.cat(guess, dim=1), *planes, middle.float()
             stacked = (stack_views(each, batch) for each in maps)
-            return Views._make([cameras, *stacked, self.token_norm(tokens)]), previous
+            return Views._make([cameras, *stacked, self.token_norm(tokens), matching]), previous
 
 
 def _horizon_code(cameras: Cameras, height: int, width: int) -> Float[Tensor, "b*views height width 3"]:

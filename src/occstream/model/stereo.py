@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor, nn
 
 from occstream.model.cameras import Cameras, sample_views, stack_views
@@ -32,6 +32,12 @@ class Snapshot(NamedTuple):
         return self._replace(cameras=self.cameras.moved(current_from_previous))
 
 
+class Matching(NamedTuple):
+    log_depths: Float[Tensor, "b candidates pixels"]
+    logits: Float[Tensor, "b candidates pixels"]  # From likeness alone.
+    seen: Bool[Tensor, "b 1 pixels"]
+
+
 class Stereo(nn.Module):
     """It tries a few depths around the image's own guess, and learns when to distrust them, as on what moves."""
 
@@ -43,15 +49,15 @@ class Stereo(nn.Module):
 
     def forward(
         self, fine: Float[Tensor, "b*views h w c"], guess: DepthMixture, cameras: Cameras, previous: Snapshot
-    ) -> tuple[Float[Tensor, "b*views h w c"], Float[Tensor, "b*views 3*components h w"], Snapshot]:
-        """The new features, the change to the depth head's outputs, and this frame's snapshot."""
+    ) -> tuple[Float[Tensor, "b*views h w c"], Float[Tensor, "b*views 3*components h w"], Matching, Snapshot]:
+        """The new features, the change to the depth head's outputs, the evidence, and this frame's snapshot."""
         batch, (height, width) = len(cameras.present), fine.shape[1:3]
         with torch.autocast(fine.device.type, enabled=False):
             features = stack_views(F.normalize(self.describe(fine), dim=-1, eps=1e-3).permute(0, 3, 1, 2), batch)
             middle, spread = (part.detach().reshape(batch, 1, -1) for part in guess.strongest())
             reach = (0.04 + 3.5 * spread).clamp(max=0.4)
             shifts = reach * torch.linspace(-1, 1, CANDIDATES, device=fine.device)[:, None]
-            samples, seen, parallax = _sweep(cameras, previous, height, width, middle, shifts)
+            samples, seen, parallax = sweep(cameras, previous, height, width, middle, shifts)
             likeness = (samples * features.flatten(2)[:, :, None]).sum(dim=1) * seen
             contrast = _SHARPNESS * (likeness - likeness.mean(dim=1, keepdim=True))
             facts = contrast, likeness.amax(dim=1, keepdim=True), seen.float(), (parallax * seen).tanh(), 4 * reach
@@ -62,10 +68,11 @@ class Stereo(nn.Module):
             votes, change = self.head(hidden).split([CANDIDATES, 3 * COMPONENTS], dim=-1)
             shift = ((contrast + 2 * votes.reshape(batch, -1, CANDIDATES).mT).softmax(dim=1) * shifts).sum(dim=1)
             shift = F.pad(shift.reshape(-1, height, width, 1).expand(-1, -1, -1, COMPONENTS), (COMPONENTS,) * 2)
-            return hidden, (0.25 * change + shift).permute(0, 3, 1, 2), Snapshot(cameras, features.detach())
+        change = (0.25 * change + shift).permute(0, 3, 1, 2)
+        return hidden, change, Matching(middle + shifts, contrast, seen), Snapshot(cameras, features.detach())
 
 
-def _sweep(
+def sweep(
     cameras: Cameras,
     previous: Snapshot,
     height: int,

@@ -77,6 +77,7 @@ class LossConfig(_Section, frozen=True):
     depth_bins: NonNegative = 1.5
     depth_guess: NonNegative = 0.75
     """The same loss on the depth before stereo."""
+    stereo_matching: NonNegative = 2.0
     pixel_classes: NonNegative = 1.0
     depth_splatting: NonNegative = 0.1
     field_of_view: NonNegative = 0.1

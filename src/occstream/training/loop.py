@@ -4,6 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
 from copy import deepcopy
 from itertools import islice
 from typing import Any, NamedTuple
@@ -58,6 +59,7 @@ class Training(LightningModule):
         self.seconds_done, self._started = 0.0, math.nan
         self.stop_asked = self.interrupted = False  # By a signal to this process, and to any of them.
         self._carried: dict[int, Carried] = {}
+        self._closing = ExitStack()
 
     @property
     def best_model(self) -> SGE:
@@ -89,9 +91,14 @@ class Training(LightningModule):
         trainer, clips, turns = self.trainer, self.config.clips, self.config.optimiser.accumulate
         source = Clips(self.scenes, self.config, self.seed)
         streams = Streams(source, clips, self.seed, self.device, trainer.global_rank, trainer.world_size)
-        dealt = streams.turns(self.steps_done * turns, trainer.num_devices)
+        dealt = self._closing.enter_context(closing(streams.turns(self.steps_done * turns, trainer.num_devices)))
         while True:
             yield list(islice(dealt, turns))
+
+    def on_train_end(self) -> None:
+        """Stop the loader's workers, and free the clips and graphs on the device."""
+        self._closing.close()
+        del self._learn, self._update
 
     def transfer_batch_to_device(self, batch: list[Turn], device: torch.device, dataloader_idx: int) -> list[Turn]:
         return batch

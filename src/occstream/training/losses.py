@@ -58,6 +58,7 @@ def frame_losses(
     losses = {
         "depth_bins": scene_losses.depth_bins(views, views.depth, targets.pixels, pixel_weights, bin_m),
         "depth_guess": scene_losses.depth_bins(views, views.guess, targets.pixels, pixel_weights, bin_m),
+        "stereo_matching": scene_losses.stereo_matching(views, targets.pixels, pixel_weights),
         "pixel_classes": scene_losses.pixel_classes(perception.views, targets.pixels, pixel_weights),
         "depth_splatting": scene_losses.depth_splatting(perception, targets.pixels, space),
         "field_of_view": scene_losses.field_of_view(perception, state.memory.age == 0),

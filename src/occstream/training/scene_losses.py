@@ -36,6 +36,16 @@ def depth_bins(
     return weighted_mean(-(probability[:, 0].clamp(min=0) + 1e-5).log(), weights * pixels.has_point)
 
 
+def stereo_matching(views: Views, pixels: PixelTargets, weights: Float[Tensor, "b views pixels"]) -> Float[Tensor, ""]:
+    """Cross-entropy against the two candidates around the true depth. Without it, matching is slow to start."""
+    if views.matching is None:
+        return weights.new_zeros(())
+    log_depths, logits, seen = views.matching
+    true = views.cameras.project(pixels.points)[2].clamp(min=0.1).log().flatten(1)[:, None]
+    shares = (1 - (true - log_depths).abs() / (log_depths[:, 1:2] - log_depths[:, :1])).clamp(min=0)
+    return weighted_mean(-logits.log_softmax(dim=1), shares * seen * (weights * pixels.has_point).flatten(1)[:, None])
+
+
 def pixel_weights(views: Views, pixels: PixelTargets) -> Float[Tensor, "b views pixels"]:
     """Pixels of rare classes weigh more, or road and walls would drown out the small things."""
     classes = pixels.classes.clamp(min=0).flatten(1)

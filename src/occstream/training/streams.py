@@ -2,11 +2,10 @@
 
 import os
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from itertools import count
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 import torch
 from torch.utils.data import DataLoader
@@ -40,7 +39,7 @@ class Streams:
         self._clips, self._config, self._seed, self._device = clips, config, seed, device
         self._rank, self._processes = rank, processes
 
-    def turns(self, first: int = 0, local_processes: int = 1) -> Iterator[Turn]:
+    def turns(self, first: int = 0, local_processes: int = 1) -> Generator[Turn]:
         config, on_cpu = self._config, self._device.type == "cpu"
         # On a CPU, loading in other processes would only take cores from the network.
         workers = 0 if on_cpu else min(max(CORES // local_processes - 1, 1), _MAX_WORKERS)
@@ -104,6 +103,6 @@ class Streams:
 
 def _give_way(worker: int) -> None:
     """The workers fill every core, and must not hold up the process that feeds the GPU."""
-    cv2.setNumThreads(0)
-    if hasattr(os, "nice"):
+    if os.name == "posix":
         os.nice(10)
+        os.setpgid(0, 0)  # Ctrl-C must reach only the main process, which saves the run first.

@@ -1,0 +1,40 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+import toy
+
+from occstream.geometry.poses import transform, yaw_pose
+from occstream.model.cameras import Cameras
+from occstream.model.depth import starting_depths
+from occstream.model.inputs import Moment, Sample, make_inputs
+from occstream.model.stereo import Snapshot, sweep
+
+
+def test_an_upright_thing_starts_from_the_depth_of_its_foot():
+    ground = torch.tensor([5.0, 4, 3, 2.5, 1.5, 1]).reshape(1, 1, 6, 1)
+    feet = torch.tensor([-30.0, -30, 30, -30, 0, 30]).reshape(1, 1, 6, 1)
+    assert starting_depths(ground, feet)[0, 1].flatten().tolist() == pytest.approx([3, 3, 3, 1.25, 1.25, 1], abs=1e-4)
+
+
+def test_the_sweep_reads_where_each_candidate_lay_in_the_previous_images():
+    """The previous features hold their own pixel's place, and OpenCV-style cameras give the expected one."""
+    lenses = [toy.camera(yaw).resized(48, 32) for yaw in (0, 90)]
+    moved, image = yaw_pose(0.4, (1.5, 0.3, 0)), np.zeros((32, 48, 3), np.uint8)
+    inputs = make_inputs([Sample([(image, c) for c in lenses], Moment(1, moved), Moment(0, np.eye(4)))], toy.MODEL)
+    places = torch.stack(torch.meshgrid(torch.arange(16.0), torch.arange(12.0), indexing="ij"))[None]
+    cameras, shifts = Cameras.of(inputs), torch.tensor([-0.2, 0, 0.3])[None, :, None].expand(1, 3, 192)
+    previous = Snapshot(cameras, places).moved(inputs.current_from_previous)
+    found, seen, _ = sweep(cameras, previous, 8, 12, torch.full((1, 1, 192), math.log(9)), shifts)
+
+    small, checked = [lens.resized(12, 8) for lens in lenses], 0
+    for candidate, depth in enumerate(9 * shifts[0, :, 0].exp().numpy()):
+        points = transform(moved, np.concatenate([lens.position + depth * lens.rays() for lens in small]))
+        for view, lens in enumerate(small):
+            pixels, distance = lens.project(points)
+            inside = (distance > 1) & (np.abs(pixels - (5.5, 3.5)) < (3.5, 3)).all(axis=1)
+            expected = pixels[inside, ::-1] + (8 * view, 0)
+            np.testing.assert_allclose(found[0, :, candidate].T[inside], expected, atol=1e-3)
+            checked += seen[0, 0, inside].sum()
+    assert checked > 150 and not seen.all()
