@@ -52,7 +52,7 @@ def read_boxes(path: Path, classes: ClassSet) -> tuple[Int64[np.ndarray, " n"], 
     centres, sizes = table.numbers("x", "y", "z"), table.numbers("length", "width", "height")
     for row in np.flatnonzero((sizes <= 0).any(axis=1)):
         raise InputError(f"{path}: line {table.line_numbers[row]}: length, width and height must be positive")
-    velocities = _velocities(times, tracks, centres)
+    velocities = track_velocities(times, tracks, centres)
     boxes = Boxes(tracks, np.array(kinds, dtype=np.int64), centres, sizes, table.numbers("yaw")[:, 0], velocities)
     order = np.lexsort((tracks, times))
     for row in order[1:][(np.diff(times[order]) == 0) & (np.diff(tracks[order]) == 0)]:
@@ -60,7 +60,7 @@ def read_boxes(path: Path, classes: ClassSet) -> tuple[Int64[np.ndarray, " n"], 
     return times[order], boxes.select(order)
 
 
-def _velocities(
+def track_velocities(
     times: Int64[np.ndarray, " n"], tracks: Int64[np.ndarray, " n"], centres: Float[np.ndarray, "n 3"]
 ) -> Float[np.ndarray, "n 3"]:
     """Differences between each box's neighbours on its track."""

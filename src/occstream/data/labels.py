@@ -1,5 +1,7 @@
 """Panoptic voxel grids, as labels and as predictions."""
 
+from collections.abc import Callable, Sequence
+from functools import reduce
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,23 +23,41 @@ class Labels(NamedTuple):
     mask_lidar: Bool[np.ndarray, "x y z"] | None
 
 
-def read_labels(path: Path, grid: Grid, classes: ClassSet, *, with_lidar_mask: bool) -> Labels:
-    optional = ["mask_lidar"] if with_lidar_mask else []
-    arrays = read_voxels(path, grid, classes, ["mask_camera"], optional)
-    mask_lidar = arrays["mask_lidar"] != 0 if "mask_lidar" in arrays else None
-    return Labels(arrays["semantics"], arrays["instances"], arrays["mask_camera"] != 0, mask_lidar)
+def read_labels(
+    path: Path,
+    grid: Grid,
+    classes: ClassSet,
+    *,
+    with_lidar_mask: bool,
+    camera_masks: Sequence[str] = ("mask_camera",),
+    number: Callable[[UInt8[np.ndarray, "x y z"]], Int[np.ndarray, "x y z"]] | None = None,
+) -> Labels:
+    """A voxel is visible if it is in all `camera_masks`. For files without ids, `number` makes them from semantics."""
+    required = ["semantics", *([] if number else ["instances"]), *camera_masks]
+    arrays = _checked(path, read_arrays(path, required, ["mask_lidar"] if with_lidar_mask else []), grid, classes)
+    return Labels(
+        arrays["semantics"],
+        number(arrays["semantics"]) if number else arrays["instances"],
+        reduce(np.logical_and, (arrays[name] != 0 for name in camera_masks)),
+        arrays["mask_lidar"] != 0 if "mask_lidar" in arrays else None,
+    )
 
 
 def read_voxels(
     path: Path, grid: Grid, classes: ClassSet, required: list[str], optional: list[str]
 ) -> dict[str, np.ndarray]:
     """`semantics`, `instances` and other arrays of the grid's shape, checked."""
-    arrays = read_arrays(path, ["semantics", "instances", *required], optional)
+    return _checked(path, read_arrays(path, ["semantics", "instances", *required], optional), grid, classes)
+
+
+def _checked(path: Path, arrays: dict[str, np.ndarray], grid: Grid, classes: ClassSet) -> dict[str, np.ndarray]:
     with blame(path):
         for name, array in arrays.items():
             if array.shape != grid.shape:
                 raise InputError(f"{name} has shape {array.shape}, but the grid's [X, Y, Z] is {grid.shape}")
         for name, highest, dtype in (("semantics", classes.free, np.uint8), ("instances", MAX_INSTANCE_ID, np.int32)):
+            if name not in arrays:
+                continue
             array = arrays[name]
             if array.dtype.kind not in "iu":
                 raise InputError(f"{name} must hold integers, not {array.dtype}")

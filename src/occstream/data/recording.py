@@ -54,7 +54,7 @@ class Recording(Scene):
         self.path = path
         self.name = scene_name(path)
         self.rig = read_rig(path / "rig.yaml")
-        self.grid, self.classes = self.rig.grid, self.rig.classes
+        self.grid, self.classes, self.ego_from_lidar = self.rig.grid, self.rig.classes, self.rig.ego_from_lidar
         folders = {folder.name: folder for folder in visible_entries(path / "images")}
         folders = {name.lower(): folder for name, folder in folders.items()} | folders
         self._images = {
@@ -105,8 +105,7 @@ class Recording(Scene):
         return int(self.timestamps_ns[index]) in self._labels.paths
 
     def labels(self, index: int, *, with_lidar_mask: bool = True) -> Labels:
-        time = int(self.timestamps_ns[index])
-        path = self._labels.paths.get(time, self.path / "labels" / f"{time}.npz")
+        path = self._labels.paths.get(int(self.timestamps_ns[index]), self.label_path(index))
         return read_labels(path, self.grid, self.classes, with_lidar_mask=with_lidar_mask)
 
     def points(self, index: int) -> Float[np.ndarray, "n 3"] | None:
@@ -116,7 +115,7 @@ class Recording(Scene):
         points = read_arrays(self._sweeps.paths[swept], ["points"])["points"].astype(np.float64)
         if points.shape[1:] != (3,):
             raise InputError(f"{self._sweeps.paths[swept]}: points has shape {points.shape}; expected N×3")
-        ego_from_lidar = invert(self._pose_at(time)) @ self._pose_at(swept) @ self.rig.ego_from_lidar
+        ego_from_lidar = invert(self._pose_at(time)) @ self._pose_at(swept) @ self.ego_from_lidar
         return transform(ego_from_lidar, points[np.isfinite(points).all(axis=1)])
 
     def boxes(self, index: int) -> Boxes:

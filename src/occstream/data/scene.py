@@ -26,6 +26,9 @@ class Scene(ABC):
     grid: Grid
     classes: ClassSet
     timestamps_ns: Int64[np.ndarray, " frames"]
+    ego_from_lidar: Pose = np.eye(4)
+    token: str = ""  # A benchmark's own id for the scene: nuScenes' scene token, or Waymo's context name.
+    label_rule: str = ""  # How the reader derives labels that the files lack. Scores depend on it.
 
     def __len__(self) -> int:
         return len(self.timestamps_ns)
@@ -47,6 +50,10 @@ class Scene(ABC):
     def frame_name(self, index: int) -> str:
         """The name of the frame's prediction file, without its suffix."""
         return str(self.timestamps_ns[index])
+
+    def label_path(self, index: int) -> Path:
+        """Where the frame's labels are, or would be."""
+        return self.path / "labels" / f"{self.frame_name(index)}.npz"
 
     def fingerprint(self) -> str:
         """Tells apart scenes of one name, and different choices of frames."""

@@ -1,8 +1,9 @@
-"""Finding the scenes in a data folder."""
+"""Finding the scenes in a data folder, whatever its layout."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
+from occstream.data import DEFAULT_BOX_DISTANCE_M, nuscenes, waymo
 from occstream.data.recording import Recording, scene_name
 from occstream.data.scene import Scene
 from occstream.errors import InputError
@@ -10,6 +11,10 @@ from occstream.files import visible_entries
 
 # A folder with poses but no rig is a broken recording, to be reported and not passed over.
 _RECORDING_PARTS = ("rig.yaml", "poses.csv")
+_LAYOUTS = (
+    "give a recording, a folder of recordings, a nuScenes root (with v1.0-trainval/ or v1.0-mini/) "
+    "or a TrackOcc-Waymo root (with kitti_format/)"
+)
 
 
 def load_scenes(
@@ -17,17 +22,39 @@ def load_scenes(
     scenes: Sequence[str] = (),
     frames: slice = slice(None),
     split: str | None = None,
+    *,
+    default_split: str | None = None,
+    box_distance_m: float = DEFAULT_BOX_DISTANCE_M,
 ) -> list[Scene]:
-    """The scenes of recordings or folders of recordings: those named, or all, each cut to `frames`."""
+    """The scenes of recordings, folders of recordings or benchmarks: those named, or all, each cut to `frames`.
+
+    `default_split` applies to benchmarks when neither `split` nor `scenes` chooses. On nuScenes, a thing voxel that
+    touches no box takes the id of the nearest one within `box_distance_m`.
+    """
+    if not box_distance_m >= 0:
+        raise InputError(f"the box distance is {box_distance_m}; give zero or more metres")
     roots = [Path(data)] if isinstance(data, str | Path) else list(map(Path, data))
-    wanted = [scenes] if isinstance(scenes, str) else scenes
-    folders, source = [folder for root in roots for folder in _recordings(root)], ", ".join(map(str, roots))
-    if split is not None:
-        raise InputError(f"{source}: recordings have no split {split!r}; choose with --scenes and --frames")
-    names = list(map(scene_name, folders))
+    wanted, source = [scenes] if isinstance(scenes, str) else scenes, ", ".join(map(str, roots))
+    part_wanted = default_split if split is None and not wanted else split
+    listed: list[Scene | Path] = []  # A recording is opened only if it is chosen.
+    for root in roots:
+        if nuscenes.is_root(root):
+            listed += nuscenes.list_scenes(root, part_wanted, box_distance_m)
+        elif waymo.is_root(root):
+            listed += waymo.list_scenes(root, part_wanted)
+        else:
+            listed += _recordings(root)
+            if split is not None:
+                raise InputError(f"{root}: recordings have no split {split!r}; choose with --scenes and --frames")
+    names = [scene_name(entry) if isinstance(entry, Path) else entry.name for entry in listed]
     for name in (name for name in wanted if name not in names):
-        raise InputError(f"{source}: has no scene {name!r}; it has {', '.join(names[:10])}{', …' * (len(names) > 10)}")
-    found: list[Scene] = [Recording(folder) for folder in folders if not wanted or scene_name(folder) in wanted]
+        within, more = f" in split {split}" * bool(split), ", …" * (len(names) > 10)
+        raise InputError(f"{source}: has no scene {name!r}{within}; it has {', '.join(names[:10])}{more}")
+    found = [
+        Recording(entry) if isinstance(entry, Path) else entry
+        for name, entry in zip(names, listed, strict=True)
+        if not wanted or name in wanted
+    ]
     if not (chosen := [part for scene in found if len(part := scene[frames])]):
         longest = max(map(len, found), default=0)
         raise InputError(f"{source}: the range of frames is empty; the longest scene has {longest} frames")
@@ -36,12 +63,12 @@ def load_scenes(
 
 def _recordings(root: Path) -> list[Path]:
     if not root.is_dir():
-        raise InputError(f"{root}: is not a folder; give a recording or a folder of recordings")
+        raise InputError(f"{root}: is not a folder; {_LAYOUTS}")
     if (root / "rig.yaml").exists():
         return [root]
     folders = [path for path in visible_entries(root) if any((path / part).exists() for part in _RECORDING_PARTS)]
     if not folders:
-        raise InputError(f"{root}: has no rig.yaml, nor do its folders; give a recording or a folder of recordings")
+        raise InputError(f"{root}: has no rig.yaml, nor do its folders; {_LAYOUTS}")
     return folders
 
 
@@ -50,9 +77,8 @@ def labelled(scenes: Sequence[Scene]) -> list[Scene]:
     parts = [scene[[index for index in range(len(scene)) if scene.has_labels(index)]] for scene in scenes]
     for scene, part in zip(scenes, parts, strict=True):
         if not len(part):
-            raise InputError(
-                f"{scene.path}: has no labels for these frames; add files such as labels/{scene.frame_name(0)}.npz"
-            )
+            example = scene.label_path(0).relative_to(scene.path)
+            raise InputError(f"{scene.path}: has no labels for these frames; add files such as {example}")
     if len({(scene.grid, scene.classes) for scene in scenes}) > 1:
         other = next(scene for scene in scenes if (scene.grid, scene.classes) != (scenes[0].grid, scenes[0].classes))
         raise InputError(f"{other.path}: its grid or classes differ from those of {scenes[0].path}; use them apart")
