@@ -4,8 +4,8 @@ import hashlib
 import logging
 import os
 import re
-import zipfile
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -72,12 +72,10 @@ def cached_index(sources: Sequence[Path], build: Callable[[], Index]) -> Index:
     # Unpacking and copying can keep a file's size and modification time, but not its change time.
     states = [(s.name, (stat := s.stat()).st_size, stat.st_mtime_ns, stat.st_ctime_ns) for s in sources if s.exists()]
     stamp = repr((_VERSION, states))
-    try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
-            if arrays["stamp"] == stamp:
-                return Index(*(arrays[name] for name in Index._fields))
-    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
-        pass  # Absent or damaged.
+    # An absent or damaged cache, whatever it raises, is only built again. The archive's checksums show damage.
+    with suppress(Exception), path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
+        if arrays["stamp"] == stamp:
+            return Index(*(arrays[name] for name in Index._fields))
     index = build()
     try:
         with atomic(path) as partial:

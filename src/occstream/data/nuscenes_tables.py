@@ -8,7 +8,7 @@ from typing import Annotated, TypeVar
 
 import msgspec
 import numpy as np
-from jaxtyping import Float64, Int64
+from jaxtyping import Bool, Float64
 
 from occstream.data.classes import OCC3D_NUSCENES
 from occstream.data.index import Index, Records, inner_paths, plain_names, records
@@ -164,8 +164,8 @@ def _readings(folder: Path, samples: Sequence[_Sample]) -> tuple[Records, Record
             )
     world_from_ego = _ego_poses(folder, readings)
 
-    def select(chosen: np.ndarray) -> Records:
-        rows: Int64[np.ndarray, " n"] = np.flatnonzero(chosen[mount])
+    def select(chosen: Bool[np.ndarray, " mounts"]) -> Records:
+        rows = np.flatnonzero(chosen[mount])
         rows = rows[np.argsort(frames[rows], kind="stable")]
         return records(
             frame=frames[rows],

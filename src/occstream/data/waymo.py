@@ -39,7 +39,7 @@ class WaymoScene(BenchmarkScene):
         return labels
 
     def boxes(self, index: int) -> Boxes:
-        """None: the listed boxes are not linked to the voxels' ids. Training fits a box around each id's voxels."""
+        """Empty, since the listed boxes are not linked to the voxels' ids. Training fits one to each id's voxels."""
         return Boxes.none()
 
     def _image_path(self, file: str) -> Path:
