@@ -5,11 +5,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from occstream.data.predictions import ModelName, PredictionFolder, Track
 from occstream.data.scene import Scene
 from occstream.model.files import model_digest, model_path
 from occstream.progress import Report, silent
+from occstream.ranks import ALONE, Rank
 from occstream.result import Result
 from occstream.threads import ahead
 from occstream.tracker import Tracker
@@ -19,21 +21,29 @@ log = logging.getLogger(__name__)
 
 def predict(
     scenes: Sequence[Scene],
-    out: Path,
+    folder: PredictionFolder,
     model: Path | None,
     *,
     device: str = "auto",
     overwrite: bool = False,
+    rank: Rank = ALONE,
     report: Report = silent,
-) -> None:
+) -> list[Scene]:
+    """Track this process's share of the scenes, less those that are complete. Returns the scenes tracked."""
+    if rank.count > 1 and device in ("auto", "cuda") and torch.cuda.is_available():
+        device = f"cuda:{rank.local % torch.cuda.device_count()}"
     path = model_path(model)
-    tracker, folder = Tracker.load(path, device), PredictionFolder(out)
+    tracker = Tracker.load(path, device)
     scenes[0].frame(0)  # Fail on plain mistakes before writing anything.
     if other := next((s for s in scenes if (s.grid, s.classes) != (tracker.grid, tracker.classes)), None):
         log.warning("%s: names another grid or other classes than the model's, which the predictions keep", other.path)
     name = ModelName(path.name, model_digest(path))
-    folder.open_for(scenes, tracker.grid, tracker.classes, name, overwrite=overwrite)
-    done, total = 0, sum(map(len, scenes))
+    folder.open_for(scenes, tracker.grid, tracker.classes, name, overwrite=overwrite, leads=rank.index == 0)
+    # A scene's ids and memory depend on all its frames so far, so an unfinished one starts again.
+    pending = [scene for scene in rank.share(scenes) if overwrite or not folder.is_complete(scene)]
+    for scene in pending:
+        folder.clear(scene)
+    done, total = 0, sum(map(len, pending))
 
     def track(scene: Scene) -> Iterator[tuple[int, list[Track]]]:
         nonlocal done
@@ -51,6 +61,7 @@ def predict(
             report(done / total, scene.name)
             yield result.timestamp_ns, result.tracks
 
-    for scene in scenes:
+    for scene in pending:
         tracker.reset()
         folder.write_tracks(scene, track(scene))
+    return pending

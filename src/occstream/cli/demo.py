@@ -3,7 +3,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from occstream.cli.allocator import keep_freed_memory
-from occstream.cli.evaluate import print_scores
 from occstream.cli.options import parse
 
 _LENGTH, _SEED = 20, 0
@@ -20,8 +19,10 @@ class Demo:
 def run(arguments: Sequence[str]) -> None:
     out = parse(Demo, "demo", arguments).out
 
+    from occstream.data.predictions import PredictionFolder
     from occstream.data.scenes import load_scenes
     from occstream.metrics.evaluation import evaluate
+    from occstream.metrics.text import headline
     from occstream.prediction import predict
     from occstream.progress import progress
     from occstream.simulation.recordings import simulate
@@ -32,8 +33,9 @@ def run(arguments: Sequence[str]) -> None:
     with progress("Simulating") as report:
         scenes = load_scenes(simulate(out / "data", 1, _LENGTH, _SEED, report=report))
     with progress("Tracking") as report:
-        predict(scenes, out / "predictions", None, overwrite=True, report=report)
+        predict(scenes, PredictionFolder(out / "predictions"), None, overwrite=True, report=report)
     with progress("Drawing") as report:
         view(scenes, out / "predictions", out / "demo.mp4", report)
-    print_scores(evaluate(scenes, out / "predictions"))
+    print(headline(evaluate(scenes, out / "predictions", quick=True)))
     print(f"\nThese scores are on one simulated drive. Watch it: {out / 'demo.mp4'}")
+    print(f"For all scores: occstream evaluate {out / 'data'} {out / 'predictions'}")

@@ -1,7 +1,8 @@
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import msgspec
 import tyro
@@ -9,21 +10,23 @@ import tyro
 from occstream.cli.options import Data, SceneOptions, parse
 from occstream.errors import InputError
 
-if TYPE_CHECKING:
-    from occstream.metrics.stq import Scores
-
 
 @dataclass(kw_only=True)
 class Evaluate(SceneOptions):
-    """Score predictions against labels. This needs no images."""
+    """Score predictions against labels. This needs no images.
+
+    Under torchrun or srun the processes share the scenes.
+    """
 
     data: Data
     predictions: Annotated[Path, tyro.conf.Positional, tyro.conf.arg(metavar="PREDICTIONS")]
-    """A folder of <scene>/<frame>.npz files with semantics and instances."""
-    protocol: Literal["lags"] = "lags"
-    """Whose rules to score by."""
+    """A folder of <scene>/<frame>.npz files with semantics and instances, or LaGS's or TrackOcc's output."""
+    protocol: Literal["lags", "trackocc"] = "lags"
+    """Whose rules to score STQ, AQ and mIoU by."""
+    quick: tyro.conf.FlagCreatePairsOff[bool] = False
+    """Leave out hidden voxels, flicker and RayIoU, which take most of the time."""
     json: Path | None = None
-    """Also write the scores, unrounded, to this file."""
+    """Also write the scores, unrounded, and each scene's tallies to this file."""
 
 
 def run(arguments: Sequence[str]) -> None:
@@ -32,22 +35,21 @@ def run(arguments: Sequence[str]) -> None:
         raise InputError(f"{options.json}: already holds something other than scores; choose another --json")
 
     from occstream.files import write_json
-    from occstream.metrics.evaluation import evaluate
+    from occstream.metrics.evaluation import Job
+    from occstream.metrics.text import describe
     from occstream.progress import progress
+    from occstream.ranks import Rank
 
+    rank = Rank.of_this_process()
+    job = Job(options.load(options.data), options.predictions, options.protocol, quick=options.quick)
     with progress("Scoring") as report:
-        scores = evaluate(options.load(options.data), options.predictions, report)
-    print_scores(scores)
+        scores = job.run_as(rank, options.json.parent if options.json else options.predictions, report)
+    if scores is None:
+        print(f"{rank} has scored its scenes. The last one to finish reports the scores.", file=sys.stderr)
+        return
+    print(describe(scores))
     if options.json:
         write_json(options.json, scores)
-
-
-def print_scores(scores: "Scores") -> None:
-    print(f"STQ {scores.stq:.2f}   AQ {scores.aq:.2f}   mIoU {scores.miou:.2f}   IoU {scores.iou:.2f}\n")
-    for name, iou in scores.class_iou.items():
-        print(f"  {name:24}{iou:6.2f}")
-    unlabelled = f" ({scores.unlabelled_frames} more have no labels)" * bool(scores.unlabelled_frames)
-    print(f"\n{scores.frames} frames{unlabelled}, {scores.tubes} objects, protocol {scores.protocol}.\n{scores.rules}")
 
 
 def _may_replace(path: Path) -> bool:

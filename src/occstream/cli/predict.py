@@ -1,6 +1,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import tyro
 
@@ -10,7 +11,10 @@ from occstream.cli.options import Data, Device, SceneOptions, parse
 
 @dataclass(kw_only=True)
 class Predict(SceneOptions):
-    """Track scenes and write voxels, ids and boxes. This needs images, calibration and poses, and nothing else."""
+    """Track scenes and write voxels, ids and boxes. This needs images, calibration and poses, and nothing else.
+
+    The same command again continues an interrupted run. Under torchrun or srun the processes share the scenes.
+    """
 
     data: Data
     out: Path
@@ -18,18 +22,30 @@ class Predict(SceneOptions):
     model: Path | None = None
     """A .safetensors file or a run folder. The default is the bundled model, tiny."""
     device: Device = "auto"
+    format: Literal["occstream", "lags"] = "occstream"
+    """Whose layout of files to write."""
     overwrite: tyro.conf.FlagCreatePairsOff[bool] = False
-    """Replace predictions in --out that came from another model or other frames."""
+    """Track finished scenes again, and replace predictions in --out of another model, format or frames."""
 
 
 def run(arguments: Sequence[str]) -> None:
     options = parse(Predict, "predict", arguments)
     scenes = options.load(options.data)
 
+    from occstream.data.peer_predictions import LagsFolder
+    from occstream.data.predictions import PredictionFolder
     from occstream.prediction import predict
     from occstream.progress import progress
+    from occstream.ranks import Rank
 
     keep_freed_memory()
+    rank = Rank.of_this_process()
+    folder = LagsFolder(options.out) if options.format == "lags" else PredictionFolder(options.out)
     with progress("Tracking") as report:
-        predict(scenes, options.out, options.model, device=options.device, overwrite=options.overwrite, report=report)
-    print(f"Tracked {sum(map(len, scenes))} frames: {options.out}")
+        tracked = predict(
+            scenes, folder, options.model, device=options.device, overwrite=options.overwrite, rank=rank, report=report
+        )
+    who = f"{rank}: " * (rank.count > 1)
+    print(f"{who}Tracked {sum(map(len, tracked))} frames: {options.out}")
+    if kept := sum(map(len, rank.share(scenes))) - sum(map(len, tracked)):
+        print(f"{who}Kept {kept} frames of scenes that were already finished; --overwrite tracks them again.")

@@ -1,5 +1,7 @@
 """Prediction folders: `meta.json`, and for each scene `<frame>.npz` and `tracks.csv`."""
 
+import re
+import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -19,6 +21,9 @@ from occstream.geometry.grid import Grid
 
 PREDICTIONS_VERSION = 1
 META_FILE, TRACKS_FILE = "meta.json", "tracks.csv"
+# Frames are named by a number or a nuScenes token. A killed process leaves its half-written files too.
+_OUR_FILES = re.compile(r"(\d+|[0-9a-f]{32})\.npz|tracks\.csv|\.\w+\.\d+\.partial\.(npz|csv)")
+_WAIT_S, _POLL_S = 600, 0.2
 
 
 class Track(NamedTuple):
@@ -52,15 +57,21 @@ class Meta(msgspec.Struct, frozen=True):
     grid: Grid
     classes: ClassSet
     model: ModelName
-    scenes: dict[str, str]  # Each scene's fingerprint.
+    scenes: dict[str, str]  # The fingerprint of each scene, by its folder's name.
+    format: str = "occstream"
 
 
 class PredictionFolder:
+    format = "occstream"
+
     def __init__(self, root: Path) -> None:
         self.root = root
 
+    def scene_folder(self, scene: Scene) -> Path:
+        return self.root / scene.name
+
     def frame_path(self, scene: Scene, index: int) -> Path:
-        return self.root / scene.name / f"{scene.frame_name(index)}.npz"
+        return self.scene_folder(scene) / f"{scene.frame_name(index)}.npz"
 
     def meta(self) -> Meta | None:
         """Other programs need not write one, and theirs is not read."""
@@ -104,41 +115,59 @@ class PredictionFolder:
         return GaussianArrays(*(arrays[key] for key in keys)) if len(arrays) == len(keys) else None
 
     def open_for(
-        self, scenes: Sequence[Scene], grid: Grid, classes: ClassSet, model: ModelName, *, overwrite: bool
+        self, scenes: Sequence[Scene], grid: Grid, classes: ClassSet, model: ModelName, *, overwrite: bool, leads: bool
     ) -> None:
-        """Make the folder ready, without touching a user's files or mixing the output of two runs."""
-        fingerprints = {scene.name: scene.fingerprint() for scene in scenes}
-        old = self.meta()
+        """Make the folder ready, without touching a user's files or mixing the output of two runs.
+
+        Of several processes only the one that `leads` changes anything. The others check the same, and wait for it.
+        """
+        fingerprints = {self.scene_folder(scene).name: scene.fingerprint() for scene in scenes}
+        wanted = Meta(PREDICTIONS_VERSION, grid, classes, model, fingerprints, self.format)
+        old, stale = self._survey(wanted, overwrite=overwrite)
+        if leads:
+            for folder in (path for path in visible_entries(self.root) if path.name in stale):
+                _clear(folder)
+            kept = {name: mark for name, mark in (old.scenes if old else {}).items() if name not in stale}
+            write_json(self.root / META_FILE, msgspec.structs.replace(wanted, scenes=kept | fingerprints))
+            return
+        deadline = time.monotonic() + _WAIT_S
+        while stale or not old or not fingerprints.keys() <= old.scenes.keys():
+            if time.monotonic() > deadline:
+                raise InputError(f"{self.root}: the first process has not prepared it; all must share this folder")
+            time.sleep(_POLL_S)
+            old, stale = self._survey(wanted, overwrite=overwrite)
+
+    def _survey(self, wanted: Meta, *, overwrite: bool) -> tuple[Meta | None, list[str]]:
+        """What the folder holds, and which of its scenes must go."""
+        # In this order: the leading process writes `meta.json` before any folder that it names.
+        entries, old = visible_entries(self.root), self.meta()
         known = {*old.scenes, META_FILE} if old else set()
-        strangers = [
-            path
-            for path in visible_entries(self.root)
-            if path.name not in known and (not old or path.name in fingerprints)
-        ]
+        strangers = [path for path in entries if path.name not in known and (not old or path.name in wanted.scenes)]
         if self.root.is_file() or strangers:
             raise InputError(
                 f"{self.root}: already holds files that are not occstream's predictions; choose another --out"
             )
-        if old:
-            other_model = old.model.sha256 != model.sha256
-            stale = [
-                name
-                for name, fingerprint in old.scenes.items()
-                if other_model or fingerprints.get(name, fingerprint) != fingerprint
-            ]
-            if stale and not overwrite:
-                cause = "another model" if other_model else f"other frames or calibration of {stale[0]}"
-                raise InputError(f"{self.root}: holds predictions of {cause}; choose another --out, or add --overwrite")
-            for folder in (path for path in visible_entries(self.root) if path.name in stale and not path.is_symlink()):
-                for path in visible_entries(folder):
-                    if path.name == TRACKS_FILE or (path.suffix == ".npz" and path.stem.isdecimal()):
-                        path.unlink()
-                if not any(folder.iterdir()):
-                    folder.rmdir()
-            fingerprints = {
-                name: fingerprint for name, fingerprint in old.scenes.items() if name not in stale
-            } | fingerprints
-        write_json(self.root / META_FILE, Meta(PREDICTIONS_VERSION, grid, classes, model, fingerprints))
+        if not old:
+            return None, []
+        stale = list(old.scenes)
+        if old.model.sha256 != wanted.model.sha256:
+            cause = "of another model"
+        elif old.format != wanted.format:
+            cause = f"in the format {old.format}"
+        else:
+            stale = [name for name, mark in old.scenes.items() if wanted.scenes.get(name, mark) != mark]
+            cause = f"of other frames or calibration of {', '.join(stale[:3])}"
+        if stale and not overwrite:
+            raise InputError(f"{self.root}: holds predictions {cause}; choose another --out, or add --overwrite")
+        return old, stale
+
+    def is_complete(self, scene: Scene) -> bool:
+        """A scene's table of tracks appears only after its last frame."""
+        paths = (self.frame_path(scene, index) for index in range(len(scene)))
+        return (self.scene_folder(scene) / TRACKS_FILE).exists() and all(path.exists() for path in paths)
+
+    def clear(self, scene: Scene) -> None:
+        _clear(self.scene_folder(scene))
 
     def write_frame(self, scene: Scene, index: int, voxels: dict[str, np.ndarray], gaussians: GaussianArrays) -> None:
         memory = {f"gaussian_{name}": values for name, values in gaussians._asdict().items()}
@@ -146,8 +175,24 @@ class PredictionFolder:
 
     def write_tracks(self, scene: Scene, frames: Iterable[tuple[int, Sequence[Track]]]) -> None:
         rows = (
-            [time, t.id, t.class_name, *(f"{value:.3f}" for value in (*t.centre, *t.size, t.yaw, t.score, *t.velocity))]
-            for time, tracks in frames
+            [
+                time_ns,
+                t.id,
+                t.class_name,
+                *(f"{value:.3f}" for value in (*t.centre, *t.size, t.yaw, t.score, *t.velocity)),
+            ]
+            for time_ns, tracks in frames
             for t in tracks
         )
-        write_table(self.root / scene.name / TRACKS_FILE, [*BOX_COLUMNS, "score", "vx", "vy"], rows)
+        write_table(self.scene_folder(scene) / TRACKS_FILE, [*BOX_COLUMNS, "score", "vx", "vy"], rows)
+
+
+def _clear(folder: Path) -> None:
+    if not folder.is_dir():
+        return
+    if folder.is_symlink():
+        raise InputError(f"{folder}: is a link, through which nothing is replaced; remove it or choose another --out")
+    for path in [path for path in folder.iterdir() if _OUR_FILES.fullmatch(path.name)]:
+        path.unlink()
+    if not any(folder.iterdir()):
+        folder.rmdir()

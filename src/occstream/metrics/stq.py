@@ -1,89 +1,108 @@
-"""Segmentation and tracking quality under LaGS's protocol."""
+"""Segmentation and tracking quality: STQ, AQ, mIoU and IoU."""
 
-from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
-from jaxtyping import Int, UInt8
+from jaxtyping import Float64, Int, UInt8
 
 from occstream.data.classes import ClassSet
 from occstream.data.labels import Labels
+from occstream.metrics.overlaps import Comparison, Overlaps, merge, pair_up
+from occstream.metrics.protocols import Protocol, choose_protocol
+from occstream.metrics.tallies import Figures, Tally, class_mean, plus, ratio
 
-RULES = (
-    "Only voxels in mask_camera count, free ones too, so occupancy predicted there is a false positive. "
-    "Classes absent from the labels are left out of mIoU."
-)
+HEADLINE = ("stq", "aq", "miou", "iou")
 
 
 @dataclass(frozen=True)
 class Scores:
-    """In percent."""
+    """In percent. A score with nothing to score is 0."""
 
     stq: float
     aq: float
     miou: float
     iou: float
-    class_iou: dict[str, float]  # Of the classes in the labels.
-    frames: int
+    class_iou: dict[str, float]  # Of the classes in mIoU.
     tubes: int
-    unlabelled_frames: int = 0
-    protocol: str = "lags"
-    rules: str = RULES
 
 
 class Scorer:
-    """Takes frames one at a time. A tube is all visible voxels of one id in one scene."""
+    """The headline scores, from frames given one at a time. A tube is all visible voxels of one id in one scene."""
 
-    def __init__(self, classes: ClassSet) -> None:
-        self._classes, self._is_thing = classes, classes.is_thing
-        self._confusion = np.zeros((classes.free + 1, classes.free + 1), dtype=np.int64)
-        self._overlaps: Counter[int] = Counter()  # Voxels by true id and predicted id, in the open scene.
-        self._tube_quality, self._tubes, self._frames = 0.0, 0, 0
+    def __init__(self, classes: ClassSet, protocol: str = "lags") -> None:
+        self._protocol = choose_protocol(protocol, classes)
+        self._scene = merge([])
+        self._tally: Tally = {}
 
     def add(self, labels: Labels, semantics: UInt8[np.ndarray, "x y z"], instances: Int[np.ndarray, "x y z"]) -> None:
-        free = self._classes.free
-        # Voxels that are free on both sides enter no score, and they are nine in ten.
-        counted = np.flatnonzero(
-            labels.mask_camera & ((labels.semantics != free) | (semantics != free) | (instances != 0))
-        )
-        true_class, true_id, found_class, found_id = (
-            array.ravel()[counted].astype(np.int64)
-            for array in (labels.semantics, labels.instances, semantics, instances)
-        )
-        pairs = true_class * (free + 1) + found_class
-        self._confusion += np.bincount(pairs, minlength=self._confusion.size).reshape(self._confusion.shape)
-        thing = self._is_thing[true_class]
-        # A thing voxel without an id belongs to an unknown object, so it says nothing about association.
-        keys = ((true_id * thing) << 32 | found_id)[~thing | (true_id != 0)]
-        unique, counts = np.unique(keys[keys != 0], return_counts=True)
-        self._overlaps.update(dict(zip(unique.tolist(), counts.tolist(), strict=True)))
-        self._frames += 1
+        frame = Comparison(labels, semantics, instances, self._protocol.classes.free)
+        self._scene = merge([self._scene, frame.overlaps(frame.counted(frame.visible))])
 
     def end_scene(self) -> None:
-        overlaps = [(*divmod(key, 1 << 32), count) for key, count in self._overlaps.items()]
-        true_size: Counter[int] = Counter()
-        found_size: Counter[int] = Counter()
-        for true, found, count in overlaps:
-            true_size[true] += count
-            found_size[found] += count
-        self._tube_quality += sum(
-            count**2 / (true_size[true] + found_size[found] - count) / true_size[true]
-            for true, found, count in overlaps
-            if true and found
-        )
-        self._tubes += len(true_size.keys() - {0})
-        self._overlaps.clear()
+        self._tally, self._scene = plus(self._tally, stq_tally(self._scene, self._protocol)), merge([])
 
     def scores(self) -> Scores:
         self.end_scene()
-        confusion, names = self._confusion, self._classes.names
-        true, found, agreed = confusion.sum(axis=1), confusion.sum(axis=0), confusion.diagonal()
-        class_iou = {
-            name: float(100 * agreed[index] / (true[index] + found[index] - agreed[index]))
-            for index, name in enumerate(names)
-            if true[index]
-        }
-        miou = sum(class_iou.values()) / max(len(class_iou), 1)
-        aq = 100 * self._tube_quality / max(self._tubes, 1)
-        iou = float(100 * confusion[:-1, :-1].sum() / max(confusion.sum() - confusion[-1, -1], 1))
-        return Scores((aq * miou) ** 0.5, aq, miou, iou, class_iou, self._frames, self._tubes)
+        figures = stq_figures(self._tally, self._protocol)
+        return Scores(
+            **{name: float(np.nan_to_num(figures[name])) for name in HEADLINE},
+            class_iou=by_class(figures["class_iou"], self._protocol.classes),
+            tubes=int(self._tally["tubes"].sum()),
+        )
+
+
+def stq_tally(scene: Overlaps, protocol: Protocol) -> Tally:
+    size = protocol.classes.free + 1
+    true_class, _, found_class, _, voxels = scene.T
+    confusion = np.bincount(true_class * size + found_class, voxels, size * size).reshape(size, size)
+    scored = confusion * protocol.scored[:, None]
+    return {
+        "true_voxels": scored.sum(axis=1)[:-1],
+        "found_voxels": scored.sum(axis=0)[:-1],
+        "agreed_voxels": scored.diagonal()[:-1],
+        "occupied_in_both": np.array([confusion[:-1, :-1].sum()]),
+        "occupied_in_either": np.array([confusion.sum() - confusion[-1, -1]]),
+    } | tube_tally(scene, protocol)
+
+
+def tube_tally(overlaps: Overlaps, protocol: Protocol, prefix: str = "") -> Tally:
+    """The number of true tubes and the sum of their qualities, under the class that most of a tube's voxels have."""
+    true_class, true_id, _, found_id, voxels = overlaps.T
+    tube, counts = protocol.tubes(true_class, true_id)
+    tube, true_class, found_id, voxels = (column[counts] for column in (tube, true_class, found_id, voxels))
+    pairs, parts = pair_up(tube, found_id, voxels), pair_up(tube, true_class, voxels)
+    tubes, places = np.unique(pairs.true, return_inverse=True)
+    quality = np.bincount(places, pairs.shared * pairs.iou / pairs.true_size)
+    order = np.lexsort((parts.found, -parts.shared, parts.true))
+    largest = order[np.searchsorted(parts.true[order], tubes)]
+    kept = (tubes != 0) & (parts.true_size[largest] >= protocol.smallest_tube)
+    kinds, free = parts.found[largest][kept], protocol.classes.free
+    return {
+        f"{prefix}tubes": np.bincount(kinds, minlength=free).astype(np.float64),
+        f"{prefix}tube_quality": np.bincount(kinds, quality[kept], free).astype(np.float64),
+    }
+
+
+def stq_figures(tally: Tally, protocol: Protocol) -> Figures:
+    true, agreed, things = tally["true_voxels"], tally["agreed_voxels"], protocol.is_thing[:-1]
+    absent = np.where(protocol.scored[:-1] & true.any(axis=-1, keepdims=True), protocol.absent_iou, np.nan)
+    class_iou = np.where(true > 0, 100 * ratio(agreed, true + tally["found_voxels"] - agreed), absent)
+    miou, aq = class_mean(class_iou), association(tally)
+    return {
+        "stq": np.sqrt(aq * miou),
+        "aq": aq,
+        "miou": miou,
+        "iou": 100 * ratio(tally["occupied_in_both"], tally["occupied_in_either"])[..., 0],
+        "miou_things": class_mean(class_iou, things),
+        "miou_stuff": class_mean(class_iou, ~things),
+        "class_iou": class_iou,
+        "class_aq": 100 * ratio(tally["tube_quality"], tally["tubes"]),
+    }
+
+
+def association(tally: Tally, prefix: str = "") -> Float64[np.ndarray, "*draws"]:
+    return 100 * ratio(tally[f"{prefix}tube_quality"].sum(axis=-1), tally[f"{prefix}tubes"].sum(axis=-1))
+
+
+def by_class(values: Float64[np.ndarray, " classes"], classes: ClassSet) -> dict[str, float]:
+    return {name: value for name, value in zip(classes.names, values.tolist(), strict=True) if not np.isnan(value)}
