@@ -1,19 +1,24 @@
 import json
 import shutil
+import tracemalloc
 
 import numpy as np
 import pytest
 import toy
-from toy import CAR, FREE, ROAD
+from hypothesis import given
+from hypothesis import strategies as st
+from toy import CAR, FREE, PEDESTRIAN, ROAD
 
-from occstream import evaluate, load_scenes
+from occstream import InputError, evaluate, load_scenes
+from occstream.data.classes import OCC3D_WAYMO
 from occstream.data.labels import Labels
+from occstream.data.recording import Recording
 from occstream.metrics.stq import Scorer
 
 
-def score(*scenes):
+def score(*scenes, protocol="lags", classes=toy.CLASSES):
     """Each scene is a list of frames; each frame a list of (true class, true id, class, id, visible) voxels."""
-    scorer = Scorer(toy.CLASSES)
+    scorer = Scorer(classes, protocol)
     for frames in scenes:
         for voxels in frames:
             true_class, true_id, found_class, found_id, visible = np.array(voxels).T
@@ -50,6 +55,71 @@ def test_ids_belong_to_their_scene():
     assert (scores.tubes, scores.aq) == (2, 100)
 
 
+KINDS, IDS = st.sampled_from([CAR, PEDESTRIAN, ROAD, FREE]), st.sampled_from([0, 1, 2, 256, 2**31 - 1])
+
+
+@given(st.lists(st.lists(st.tuples(KINDS, IDS, KINDS, IDS, st.integers(0, 3)), min_size=1), min_size=1, max_size=6))
+def test_aq_equals_the_formula_written_with_sets(frames):
+    true, found = {}, {}
+    for place, (kind, true_id, _, found_id, visible) in enumerate(voxel for frame in frames for voxel in frame):
+        thing = kind in toy.CLASSES.things
+        if visible and (true_id or not thing):
+            true.setdefault(true_id * thing, set()).add(place)
+            found.setdefault(found_id, set()).add(place)
+    true.pop(0, None), found.pop(0, None)
+    total = sum(len(p & g) ** 2 / len(p | g) / len(g) for g in true.values() for p in found.values())
+    assert score(frames).aq == pytest.approx(100 * total / max(len(true), 1))
+
+
+def test_trackocc_ignores_free_space_and_counts_absent_classes_as_zero():
+    scores = score([[(CAR, 5, CAR, 5, 1)] * 3 + [(FREE, 0, CAR, 5, 1)]], protocol="trackocc")
+    assert (scores.aq, scores.miou, scores.iou) == pytest.approx((100, 100 / 17, 75))
+
+
+@pytest.mark.parametrize(
+    ("voxels", "tubes", "aq"),
+    [
+        pytest.param([(CAR, 1, CAR, 1, 1)] * 3, 1, 100, id="id 1 is ordinary"),
+        pytest.param([(CAR, 2, CAR, 2, 1)] + [(CAR, 2, FREE, 2, 1)] * 3, 1, 100, id="AQ stays within 100"),
+        pytest.param([(CAR, 2, CAR, 2, 1)] * 3 + [(CAR, 3, CAR, 2, 1)] * 2, 1, 60, id="a dropped tube enlarges p"),
+        pytest.param([(CAR, 2, CAR, 2, 1)] * 3 + [(CAR, 0, CAR, 2, 1)], 1, 75, id="a thing without an id enlarges p"),
+        pytest.param([(CAR, 2, CAR, 2, 1), (PEDESTRIAN, 2, CAR, 2, 1)] * 3, 2, 50, id="a tube for each class"),
+        pytest.param([(ROAD, 0, ROAD, 0, 1)], 0, 0, id="no tubes"),
+    ],
+)
+def test_trackocc_tubes_on_paper(voxels, tubes, aq):
+    scores = score([[voxel] for voxel in voxels], protocol="trackocc")
+    assert (scores.tubes, scores.aq) == pytest.approx((tubes, aq))
+
+
+def test_trackocc_drops_waymos_motorcycles_and_the_ids_of_its_signs():
+    vehicle, sign, motorcycle = 1, 3, 9
+    voxels = [(vehicle, 2, vehicle, 2, 1), (motorcycle, 0, vehicle, 2, 1), (sign, 7, sign, 0, 1)] * 3
+    scores = score([voxels], protocol="trackocc", classes=OCC3D_WAYMO)
+    assert (scores.tubes, scores.aq, scores.miou) == pytest.approx((1, 100, 200 / 14))
+
+
+def test_the_scorer_refuses_arrays_that_do_not_fit():
+    semantics, instances = toy.world(0)
+    labels, scorer = Labels(semantics, instances, semantics >= 0, None), Scorer(toy.CLASSES)
+    with pytest.raises(InputError, match="one shape"):
+        scorer.add(labels, semantics[1:], instances[1:])
+    with pytest.raises(InputError, match="from 0 to 17"):
+        scorer.add(labels, semantics + 1, instances)
+
+
+def test_memory_stays_flat_over_thousands_of_frames(scene):
+    labels, scorer, used = scene.labels(0), Scorer(toy.CLASSES), []
+    scorer.add(labels, *labels[:2])
+    tracemalloc.start()
+    for count in (100, 3000):
+        for _ in range(count):
+            scorer.add(labels, *labels[:2])
+        used.append(tracemalloc.get_traced_memory()[0])
+    tracemalloc.stop()
+    assert used[1] - used[0] < 20_000
+
+
 def test_known_scores_on_the_real_drive(street, tmp_path):
     (scene,) = load_scenes(street)
     (tmp_path / "street").mkdir()
@@ -57,10 +127,9 @@ def test_known_scores_on_the_real_drive(street, tmp_path):
         semantics, instances = (np.roll(array, 1, axis=0) for array in scene.labels(index)[:2])
         instances[instances > 0] += 1000 * (index >= 30)
         np.savez_compressed(tmp_path / "street" / scene.frame_name(index), semantics=semantics, instances=instances)
-    scores = evaluate([scene], tmp_path)
-    assert (scores.stq, scores.aq, scores.miou, scores.iou) == pytest.approx(
-        (31.8328, 22.8180, 44.4092, 73.9163), abs=1e-4
-    )
+    lags, trackocc = (evaluate([scene], tmp_path, protocol=name, quick=True) for name in ("lags", "trackocc"))
+    assert (lags.stq, lags.aq, lags.miou, lags.iou) == pytest.approx((31.8328, 22.8180, 44.4092, 73.9163), abs=1e-4)
+    assert (trackocc.stq, trackocc.aq, trackocc.miou) == pytest.approx((31.5234, 28.4565, 34.9209), abs=1e-4)
 
 
 @pytest.fixture
@@ -75,6 +144,16 @@ def test_labels_alone_are_enough_and_the_rules_are_printed(copy, truth, command,
     assert "STQ 100.00" in printed and "mask_camera" in printed and "absent from the labels" in printed
     scores = json.loads((tmp_path / "scores.json").read_text())
     assert [scores[name] for name in ("stq", "aq", "miou", "iou", "frames")] == [100, 100, 100, 100, 6]
+    assert scores["hidden"] is None and "poses.csv" in scores["left_out"] and scores["left_out"] in printed
+
+
+def test_the_protocol_and_the_label_rule_go_with_the_scores(recording, truth, command, tmp_path, monkeypatch):
+    monkeypatch.setattr(Recording, "label_rule", "Ids come from boxes within 2 m.")
+    printed = command("evaluate", recording, truth, "--protocol", "trackocc", "--json", tmp_path / "scores.json")
+    scores = json.loads((tmp_path / "scores.json").read_text())
+    assert (scores["protocol"], scores["label_rule"]) == ("trackocc", "Ids come from boxes within 2 m.")
+    assert scores["miou"] == pytest.approx(400 / 17)
+    assert "within 2 m." in printed and "count as 0" in printed
 
 
 def test_a_missing_prediction_is_named(recording, truth, command):

@@ -19,16 +19,16 @@ _TRACKOCC_FOLDER, _WAYMO_DIGITS = "occupancy_pred", 7
 
 
 class LagsFolder(PredictionFolder):
-    """`<sequence id>/<sample id>.npz`, indexed [Z, Y, X], with ids from 0 and a negative id for none."""
+    """`<scene token>/<frame>.npz`, indexed [Z, Y, X], with ids from 0 and a negative id for none."""
 
     format = "lags"
 
     def scene_folder(self, scene: Scene) -> Path:
-        # nuScenes's scene token, or Waymo's context name. A recording has only its name.
-        return self.root / getattr(scene, "sequence_id", scene.name)
+        return self.root / (getattr(scene, "token", "") or scene.name)
 
     def frame_path(self, scene: Scene, index: int) -> Path:
-        return self.scene_folder(scene) / f"{scene.frame_name(index).zfill(_WAYMO_DIGITS)}.npz"
+        name = scene.frame_name(index)
+        return self.scene_folder(scene) / f"{name.zfill(_WAYMO_DIGITS) if name.isdecimal() else name}.npz"
 
     def voxels(
         self, scene: Scene, index: int, grid: Grid, classes: ClassSet

@@ -8,7 +8,6 @@ import numpy as np
 from jaxtyping import Float64, Int64
 
 from occstream.data.predictions import PredictionFolder
-from occstream.data.recording import Recording
 from occstream.data.scene import Scene
 from occstream.geometry.grid import Grid
 from occstream.geometry.poses import invert, transform
@@ -113,6 +112,6 @@ def _column_ranges(grid: Grid) -> Int64[np.ndarray, " columns"]:
 
 
 def _lidar_position(scene: Scene) -> Float64[np.ndarray, "3"]:
-    """A recording that mounts no LiDAR has it at the ego origin, where every ray would start inside the road."""
-    mounted = scene.rig.ego_from_lidar[:3, 3] if isinstance(scene, Recording) else np.zeros(3)
+    """Data that give no mounting have the LiDAR at the ego origin, where every ray would start inside the road."""
+    mounted = getattr(scene, "ego_from_lidar", np.eye(4))[:3, 3]
     return mounted if mounted.any() else np.array(_NUSCENES_LIDAR_M)

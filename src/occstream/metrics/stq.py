@@ -52,9 +52,9 @@ class Scorer:
 
 
 def stq_tally(scene: Overlaps, protocol: Protocol) -> Tally:
-    size = protocol.classes.free + 1
     true_class, _, found_class, _, voxels = scene.T
-    confusion = np.bincount(true_class * size + found_class, voxels, size * size).reshape(size, size)
+    confusion = np.zeros((protocol.classes.free + 1,) * 2)
+    np.add.at(confusion, (true_class, found_class), voxels)
     scored = confusion * protocol.scored[:, None]
     return {
         "true_voxels": scored.sum(axis=1)[:-1],
@@ -78,8 +78,8 @@ def tube_tally(overlaps: Overlaps, protocol: Protocol, prefix: str = "") -> Tall
     kept = (tubes != 0) & (parts.true_size[largest] >= protocol.smallest_tube)
     kinds, free = parts.found[largest][kept], protocol.classes.free
     return {
-        f"{prefix}tubes": np.bincount(kinds, minlength=free).astype(np.float64),
-        f"{prefix}tube_quality": np.bincount(kinds, quality[kept], free).astype(np.float64),
+        f"{prefix}tubes": np.bincount(kinds, minlength=free).astype(float),
+        f"{prefix}tube_quality": np.bincount(kinds, quality[kept], free).astype(float),
     }
 
 
