@@ -1,4 +1,4 @@
-"""Sharing scenes among the processes that torchrun or SLURM's srun started. They need only a common file system."""
+"""Sharing scenes among the processes that torchrun or SLURM's srun started, through a common file system."""
 
 import os
 import shutil

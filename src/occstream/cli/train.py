@@ -1,3 +1,4 @@
+import argparse
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,56 +19,74 @@ DEFAULT_MINUTES = 30
 
 @dataclass(kw_only=True)
 class Train(SceneOptions):
-    """Train a model on labelled scenes. The same command again resumes."""
+    """Train a model on labelled scenes. The same command again resumes.
+
+    Under torchrun or srun the processes train one model together.
+    """
 
     data: Annotated[tuple[Path, ...], tyro.conf.Positional, tyro.conf.arg(metavar="DATA ...")]
-    """Recordings, or folders of recordings."""
+    """Recordings, folders of recordings, or a nuScenes or TrackOcc-Waymo root, whose train split is taken."""
     out: Path
     """The run folder. It gets model.safetensors, a checkpoint and TensorBoard logs."""
     preset: Literal["tiny", "fast", "paper"] = "tiny"
     """The defaults of all the options below."""
     minutes: float | None = None
-    """The total time, over all sittings. Without this or --steps, 30."""
+    """The total time, over all sittings. Without this, --steps or --epochs, 30."""
     steps: int | None = None
     """The total number of steps."""
+    epochs: float | None = None
+    """The total number of steps, counted so that an epoch has a batch slot for each frame."""
     init: Path | None = None
     """Start from this model's weights and sizes. The bundled model's name is tiny."""
+    validation: Annotated[tuple[Path, ...], tyro.conf.arg(metavar="DATA [DATA ...]")] = ()
+    """Score these scenes during the run. Of a benchmark, the val split is taken."""
+    validation_frames: Annotated[str, tyro.conf.arg(metavar="A:B")] = ":"
+    """A Python slice of each validation scene's frames."""
     seed: int = 0
     """Fixes the first weights and the order of the data."""
     device: Device = "auto"
     config: Annotated[TrainingConfig, tyro.conf.arg(name="")]
 
 
-def _parse(arguments: Sequence[str], defaults: TrainingConfig) -> Train:
+def _parse(arguments: Sequence[str]) -> Train:
+    """The preset and --init set the defaults of the other options, so they are read first."""
+    first = argparse.ArgumentParser("occstream train", add_help=False, allow_abbrev=False)
+    first.add_argument("--preset", choices=PRESETS, default="tiny")
+    first.add_argument("--init")
+    known = first.parse_known_args(arguments)[0]
+    defaults = PRESETS[known.preset]
+    if known.init:
+        from occstream.model.files import read_description
+
+        defaults = msgspec.structs.replace(defaults, model=read_description(known.init).model)
     return parse(Train, "train", arguments, default=Train(data=(), out=tyro.MISSING, config=defaults))
 
 
 def run(arguments: Sequence[str]) -> None:
-    options = _parse(arguments, PRESETS["tiny"])
-    defaults = PRESETS[options.preset]
-    if options.init:
-        from occstream.model.files import load_model
-
-        defaults = msgspec.structs.replace(defaults, model=load_model(options.init).config)
-    options = _parse(arguments, defaults)
+    options = _parse(arguments)
     with blame("options", msgspec.ValidationError):
         config = msgspec.convert(msgspec.to_builtins(options.config), TrainingConfig)
-    if options.minutes is not None and options.steps is not None:
-        raise InputError("give --minutes or --steps, not both")
-    if (
-        not all(0 < value < math.inf for value in (options.minutes, options.steps) if value is not None)
-        or options.seed < 0
-    ):
-        raise InputError("--minutes and --steps must be positive, and --seed not negative")
-    scenes = options.load(*options.data) if options.data else []
+    lengths = [value for value in (options.minutes, options.steps, options.epochs) if value is not None]
+    if len(lengths) > 1:
+        raise InputError("give only one of --minutes, --steps and --epochs")
+    if not all(0 < value < math.inf for value in lengths) or options.seed < 0:
+        raise InputError("--minutes, --steps and --epochs must be positive, and --seed not negative")
+    if options.epochs and not options.data:
+        raise InputError("--epochs needs DATA; give --steps or --minutes to train on simulation alone")
+    scenes = options.load(*options.data, default_split="train") if options.data else []
+    held_out = SceneOptions(frames=options.validation_frames, box_distance=options.box_distance)
+    validation = held_out.load(*options.validation, default_split="val") if options.validation else []
 
     from occstream.model.files import MODEL_FILE
     from occstream.progress import progress
+    from occstream.ranks import Rank
     from occstream.training.loop import Budget
     from occstream.training.run import train
 
     keep_freed_memory()
-    budget = Budget(steps=options.steps) if options.steps else Budget(seconds=60 * (options.minutes or DEFAULT_MINUTES))
+    slots = config.clips.batch_size * config.optimiser.accumulate * Rank.of_this_process().count
+    steps = math.ceil(options.epochs * sum(map(len, scenes)) / slots) if options.epochs else options.steps
+    budget = Budget(steps=steps) if steps else Budget(seconds=60 * (options.minutes or DEFAULT_MINUTES))
     with progress("Training") as report:
         done = train(
             scenes,
@@ -77,6 +96,8 @@ def run(arguments: Sequence[str]) -> None:
             seed=options.seed,
             init=options.init,
             device=options.device,
+            validation=validation,
             report=report,
         )
-    print(f"Trained {done.steps_done} steps in {done.seconds_done / 60:.1f} minutes: {options.out / MODEL_FILE}")
+    if done.global_rank == 0:
+        print(f"Trained {done.steps_done} steps in {done.seconds_done / 60:.1f} minutes: {options.out / MODEL_FILE}")

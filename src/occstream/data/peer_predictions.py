@@ -24,7 +24,7 @@ class LagsFolder(PredictionFolder):
     format = "lags"
 
     def scene_folder(self, scene: Scene) -> Path:
-        return self.root / (getattr(scene, "token", "") or scene.name)
+        return self.root / (scene.token or scene.name)
 
     def frame_path(self, scene: Scene, index: int) -> Path:
         name = scene.frame_name(index)

@@ -113,5 +113,5 @@ def _column_ranges(grid: Grid) -> Int64[np.ndarray, " columns"]:
 
 def _lidar_position(scene: Scene) -> Float64[np.ndarray, "3"]:
     """Data that give no mounting have the LiDAR at the ego origin, where every ray would start inside the road."""
-    mounted = getattr(scene, "ego_from_lidar", np.eye(4))[:3, 3]
+    mounted = scene.ego_from_lidar[:3, 3]
     return mounted if mounted.any() else np.array(_NUSCENES_LIDAR_M)

@@ -1,6 +1,9 @@
 """Segmentation and tracking quality: STQ, AQ, mIoU and IoU."""
 
+from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 from jaxtyping import Float64, Int, UInt8
@@ -33,6 +36,13 @@ class Scorer:
         self._protocol = choose_protocol(protocol, classes)
         self._scene = merge([])
         self._tally: Tally = {}
+
+    @staticmethod
+    def joined(scorers: Sequence["Scorer"]) -> "Scorer":
+        """One scorer for the ended scenes of all."""
+        whole = copy(scorers[0])
+        whole._tally = reduce(plus, (scorer._tally for scorer in scorers))
+        return whole
 
     def add(self, labels: Labels, semantics: UInt8[np.ndarray, "x y z"], instances: Int[np.ndarray, "x y z"]) -> None:
         frame = Comparison(labels, semantics, instances, self._protocol.classes.free)

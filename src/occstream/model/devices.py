@@ -13,7 +13,9 @@ def choose_device(name: str | torch.device) -> torch.device:
     if name == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     try:
-        torch.zeros(1, device=name).item()
+        # Touching the first GPU would take its memory for each process of a machine.
+        if name != "cuda" or not torch.cuda.is_available():
+            torch.zeros(1, device=name).item()
     except (RuntimeError, AssertionError, ImportError) as error:
         raise InputError(f"device {name!r} cannot be used: {str(error).splitlines()[0][:120]}; try cpu") from error
     return torch.device(name)

@@ -20,7 +20,7 @@ MODEL_FILE = "model.safetensors"
 BUNDLED_MODEL = Path(__file__).with_name("tiny.safetensors")
 
 
-class _Description(msgspec.Struct, forbid_unknown_fields=True):
+class Description(msgspec.Struct, forbid_unknown_fields=True):
     model: ModelConfig
     grid: Grid
     classes: ClassSet
@@ -41,12 +41,12 @@ def model_digest(model: str | Path | None) -> str:
 
 
 def save_model(model: SGE, path: Path) -> None:
-    config = msgspec.json.encode(_Description(model.config, model.grid, model.classes)).decode()
+    config = msgspec.json.encode(Description(model.config, model.grid, model.classes)).decode()
     weights = {name: values.detach().cpu().contiguous() for name, values in model.state_dict().items()}
     write_bytes(path, safetensors.torch.save(weights, {"format_version": str(MODEL_VERSION), "config": config}))
 
 
-def load_model(model: str | Path | None) -> SGE:
+def read_description(model: str | Path | None) -> Description:
     path = model_path(model)
     with blame(path, OSError, msgspec.DecodeError, safetensors.SafetensorError):
         with safetensors.safe_open(path, "pt") as file:
@@ -57,7 +57,12 @@ def load_model(model: str | Path | None) -> SGE:
             raise InputError(
                 f"is format version {metadata['format_version']}, but this occstream reads {MODEL_VERSION}; upgrade it"
             )
-        description = msgspec.json.decode(metadata["config"], type=_Description)
+        return msgspec.json.decode(metadata["config"], type=Description)
+
+
+def load_model(model: str | Path | None) -> SGE:
+    path, description = model_path(model), read_description(model)
+    with blame(path, OSError, safetensors.SafetensorError):
         with torch.random.fork_rng(devices=[]):  # Loading must not disturb the caller's random numbers.
             network = SGE(description.model, description.grid, description.classes)
         weights = safetensors.torch.load_file(path)

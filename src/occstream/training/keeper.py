@@ -13,6 +13,7 @@ from occstream.data.scene import Scene
 from occstream.files import atomic
 from occstream.model.files import MODEL_FILE, save_model
 from occstream.progress import Report
+from occstream.ranks import Rank
 from occstream.training.loop import Training
 from occstream.training.validation import validate
 
@@ -60,7 +61,7 @@ class Keeper(Callback):
             self._recent, self._loss = [], means["loss/total"]
         if self._validation and _validations_due(training) > self._validated:
             self._validated = _validations_due(training)
-            self.scores = validate(training.best_model, self._validation, trainer.global_rank, trainer.world_size)
+            self.scores = validate(training.best_model, self._validation, Rank(trainer.global_rank, trainer.world_size))
             trainer.logger.log_metrics({f"validation/{k}": v for k, v in self.scores.items()}, training.steps_done)
         if trainer.is_global_zero:
             stq = f", STQ {self.scores['stq']:.1f}" if self.scores else ""
@@ -74,10 +75,13 @@ class Keeper(Callback):
 
     def _save(self, trainer: Trainer, training: Training) -> None:
         """Every process adds its streams, and the first one writes."""
+        self._saved_s = training.seconds_done
+        if not trainer.is_global_zero:
+            trainer.save_checkpoint(self._out / CHECKPOINT_FILE, weights_only=False)
+            return
         with atomic(self._out / CHECKPOINT_FILE) as partial:
             trainer.save_checkpoint(partial, weights_only=False)
         save_model(training.best_model, self._out / MODEL_FILE)
-        self._saved_s = training.seconds_done
 
 
 def _validations_due(training: Training) -> int:

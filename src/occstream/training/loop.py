@@ -22,6 +22,7 @@ from occstream.model.inputs import Inputs
 from occstream.model.step import SGE, State
 from occstream.model.tensors import filled, map_tensors, tensors_in
 from occstream.training.clips import Clips
+from occstream.training.cluster import gathered
 from occstream.training.config import TrainingConfig
 from occstream.training.losses import LOSS_NAMES, frame_losses
 from occstream.training.optimiser import Optimiser
@@ -72,9 +73,7 @@ class Training(LightningModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["done"] = {"steps": self.steps_done, "seconds": self.seconds_done}
         own = {stream: [values.cpu() for values in tensors_in(carried)] for stream, carried in self._carried.items()}
-        checkpoint["streams"] = [own] * self.trainer.world_size
-        if self.trainer.world_size > 1:
-            torch.distributed.all_gather_object(checkpoint["streams"], own)
+        checkpoint["streams"] = gathered(own)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.steps_done, self.seconds_done = checkpoint["done"]["steps"], checkpoint["done"]["seconds"]

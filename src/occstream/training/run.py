@@ -13,7 +13,6 @@ import msgspec
 import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
-from lightning.pytorch.plugins.environments import LightningEnvironment
 
 from occstream.data.classes import OCC3D_NUSCENES, ClassSet
 from occstream.data.scene import Scene
@@ -25,6 +24,8 @@ from occstream.model.devices import choose_device
 from occstream.model.files import MODEL_FILE, load_model, model_digest
 from occstream.model.step import SGE
 from occstream.progress import Report, silent
+from occstream.ranks import Rank
+from occstream.training.cluster import trainer_settings
 from occstream.training.config import TrainingConfig
 from occstream.training.keeper import CHECKPOINT_FILE, Keeper
 from occstream.training.loop import Budget, Training
@@ -45,8 +46,15 @@ def train(
     validation: Sequence[Scene] = (),
     report: Report = silent,
 ) -> Training:
-    """Train until the budget, counted over all sittings, is spent. The same call again resumes."""
-    scenes, chosen = labelled(scenes), choose_device(device)
+    """Train until the budget, counted over all sittings, is spent. The same call again resumes.
+
+    Under torchrun or srun the processes train one model together.
+    """
+    scenes, rank = labelled(scenes), Rank.of_this_process()
+    validation, settings = (
+        labelled([*scenes[:1], *validation])[len(scenes[:1]) :],
+        trainer_settings(rank, choose_device(device)),
+    )
     grid, classes = (scenes[0].grid, scenes[0].classes) if scenes else (Grid(), OCC3D_NUSCENES)
     if not scenes and config.simulation.share < 1:
         raise InputError(
@@ -74,18 +82,17 @@ def train(
         _start_from(init, model)
     if config.frozen_first_stage:
         model.images.freeze_first_stage()
-    for scene in scenes[:1]:  # Fail on plain mistakes before writing anything.
+    for scene in (*scenes[:1], *validation[:1]):  # Fail on plain mistakes before writing anything.
         scene.frame(0), scene.labels(0), scene.boxes(0)
-    write_json(out / RUN_FILE, identity | {"occstream": version("occstream")})
+    if rank.index == 0:
+        write_json(out / RUN_FILE, identity | {"occstream": version("occstream")})
 
     training, keeper = Training(model.train(), scenes, config, budget, seed), Keeper(out, validation, report)
     logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module=r"lightning\.")  # Advice on workers and epochs that does not apply.
         trainer = Trainer(
-            accelerator=chosen.type,
-            devices=1 if chosen.index is None else [chosen.index],
-            plugins=[LightningEnvironment()],
+            **settings,
             max_epochs=-1,
             logger=TensorBoardLogger(out, name="logs", version="", default_hp_metric=False),
             callbacks=[keeper],
@@ -104,7 +111,7 @@ def _identity(
     scenes: Sequence[Scene], grid: Grid, classes: ClassSet, config: TrainingConfig, seed: int, init: Path | None
 ) -> dict[str, Any]:
     """What must be the same for a run to resume."""
-    frames = hashlib.sha256(repr([(scene.name, scene.fingerprint()) for scene in scenes]).encode())
+    frames = hashlib.sha256(repr([(scene.name, scene.fingerprint(), scene.label_rule) for scene in scenes]).encode())
     identity = {
         "version": RUN_VERSION,
         "config": config,
@@ -118,8 +125,9 @@ def _identity(
 
 
 def _check_folder(out: Path, identity: dict[str, Any]) -> None:
-    if not (out / RUN_FILE).exists():
-        if out.is_file() or visible_entries(out):
+    entries = visible_entries(out)  # Listed once, since another process may be starting the run.
+    if out / RUN_FILE not in entries:
+        if out.is_file() or entries:
             raise InputError(f"{out}: already holds something that is not a training run; choose another --out")
         return
     if not (out / CHECKPOINT_FILE).exists():

@@ -4,18 +4,21 @@ from collections.abc import Sequence
 from copy import deepcopy
 
 from occstream.data.scene import Scene
-from occstream.metrics.stq import Scorer
+from occstream.metrics.stq import HEADLINE, Scorer
 from occstream.model.step import SGE
+from occstream.ranks import Rank
 from occstream.tracker import Tracker
+from occstream.training.cluster import gathered
 
 
-def validate(model: SGE, scenes: Sequence[Scene], rank: int, processes: int) -> dict[str, float]:
+def validate(model: SGE, scenes: Sequence[Scene], rank: Rank) -> dict[str, float]:
+    """Each process tracks its share of the scenes, and all get the scores of the whole."""
     tracker, scorer = Tracker(deepcopy(model), model.movable.device), Scorer(model.classes)
-    for scene in scenes:
+    for scene in rank.share(scenes):
         tracker.reset()
         for index, frame in enumerate(scene):
             result = tracker.step(frame)
             scorer.add(scene.labels(index, with_lidar_mask=False), result.semantics, result.instances)
         scorer.end_scene()
-    scores = scorer.scores()
-    return {name: getattr(scores, name) for name in ("stq", "aq", "miou", "iou")}
+    scores = Scorer.joined(gathered(scorer)).scores()
+    return {name: getattr(scores, name) for name in HEADLINE}

@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from occstream.data.frame import Image
-from occstream.data.predictions import PredictionFolder
+from occstream.data.peer_predictions import open_predictions
 from occstream.data.scene import Scene
 from occstream.errors import InputError
 from occstream.files import atomic
@@ -27,7 +27,7 @@ _SIGNATURE = b"\0\0\0\x16freeoccstream view"
 
 def view(scenes: Sequence[Scene], predictions: Path | None, out: Path, report: Report = silent) -> None:
     """A video plays the scenes one after another, in real time. A picture shows the last frame."""
-    suffix, folder = out.suffix.lower(), PredictionFolder(predictions) if predictions else None
+    suffix, folder = out.suffix.lower(), open_predictions(predictions) if predictions else None
     if suffix not in FORMATS:
         raise InputError(f"{out}: cannot write this kind of file; end its name with {', '.join(FORMATS)}")
     if out.exists() and not _is_ours(out):
