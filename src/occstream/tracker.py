@@ -28,7 +28,7 @@ class Tracker:
     """Takes one scene's frames in order of time. A frame that is refused leaves the memory as it was."""
 
     def __init__(self, model: SGE, device: str | torch.device = "auto", *, bfloat16: bool | None = None) -> None:
-        """`bfloat16` runs the convolutions at that precision; by default they do where the processor has it."""
+        """`bfloat16` runs the heavy layers at that precision; by default they do where the processor has it."""
         self.device = choose_device(device)
         self.model = model.to(self.device).eval()
         model.uses_bfloat16 = has_fast_bfloat16(self.device) if bfloat16 is None else bfloat16

@@ -58,7 +58,7 @@ def mask_logits(
 ) -> Float[Tensor, "b q p"]:
     """The published dot product, on top of a prior from the query's box."""
     boxes = Boxes(*(part.detach() for part in findings.boxes))
-    return torch.baddbmm(2 - 3 * boxes.outside(centres).clamp(min=-0.5), findings.mask_vectors, embeddings.mT)
+    return torch.baddbmm(2 - 3 * boxes.outside(centres).clamp(min=-0.5), findings.mask_vectors, embeddings.float().mT)
 
 
 class DecoderLayer(nn.Module):

@@ -1,4 +1,4 @@
-"""Choosing a device and a precision. Only convolutions may use bfloat16; geometry always stays in float32."""
+"""Choosing a device and a precision. Heavy layers may use bfloat16; geometry always stays in float32."""
 
 from contextlib import AbstractContextManager
 from typing import Any
@@ -27,5 +27,5 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
-def convolution_precision(device: torch.device, bfloat16: bool) -> AbstractContextManager[Any]:
+def reduced_precision(device: torch.device, bfloat16: bool) -> AbstractContextManager[Any]:
     return torch.autocast(device.type, torch.bfloat16, enabled=bfloat16, cache_enabled=False)

@@ -13,7 +13,7 @@ from occstream.model.backbone import STRIDES, ImageEncoder, Views
 from occstream.model.cameras import Cameras
 from occstream.model.config import ModelConfig
 from occstream.model.decoder import Decoded, InstanceDecoder
-from occstream.model.devices import convolution_precision
+from occstream.model.devices import reduced_precision
 from occstream.model.encoder import GaussianEncoder
 from occstream.model.gaussians import GaussianHead, Gaussians
 from occstream.model.inputs import Inputs
@@ -92,10 +92,10 @@ class SGE(nn.Module):
         """Update the memory. A warm-up frame needs no more than this."""
         state, device = self._forget(inputs, state), inputs.images.device
         cameras, previous = Cameras.of(inputs), state.snapshot.moved(inputs.current_from_previous)
-        with convolution_precision(device, self.uses_bfloat16):
+        with reduced_precision(device, self.uses_bfloat16):
             views, snapshot = self.images(inputs.images, cameras, previous)
         lifted = lift(views, self.space)
-        with convolution_precision(device, self.uses_bfloat16):
+        with reduced_precision(device, self.uses_bfloat16):
             volume = self.volume(lifted)
 
         memory = self.move(state.memory, inputs.current_from_previous)
@@ -118,7 +118,7 @@ class SGE(nn.Module):
         views, volume, gaussians, _, coarse = perception
         splat = gaussians.splat(gaussians.embeddings, self.space.lattice, self.config.max_scale_m)
         track_map = self.track_map(state.tracks)
-        with convolution_precision(inputs.images.device, self.uses_bfloat16):
+        with reduced_precision(inputs.images.device, self.uses_bfloat16):
             fused = self.fusion(volume, splat.mixed * splat.occupancy[..., None], track_map)
         decoded = self.decoder(fused, coarse, views, state.tracks)
         latest = map_tensors(Tensor.detach, decoded.findings[-1])
@@ -133,7 +133,9 @@ class SGE(nn.Module):
     @torch.no_grad()
     def panoptic(self, outputs: Outputs, state: State) -> Panoptic:
         """The voxels of a step, from its outputs and the state it returned."""
-        voxels = self.voxels(self.likeliest_cells(outputs.fused), outputs.fused, outputs.perception.views)
+        voxels = self.voxels(
+            self.likeliest_cells(outputs.fused), outputs.fused, outputs.perception.views, self.uses_bfloat16
+        )
         voxels.class_logits.add_(self.class_bias)
         findings = take_all(outputs.decoded.findings[-1], outputs.sources)
         return assemble(voxels, state.tracks, findings, self.thing_classes, self.config.thing_voxels, self.grid.shape)

@@ -48,7 +48,7 @@ def frame_losses(
     chances = take(cell_weights, candidates) * torch.where(is_thing[take(cell_classes, candidates)], _THING_CHANCE, 1)
     keys = (chances + 1e-9) / -torch.rand_like(chances).log()
     drawn = keys.topk(min(config.sampled_cells, candidates.shape[1]), dim=1, sorted=False).indices
-    voxels = model.voxels(take(candidates, drawn), outputs.fused, perception.views)
+    voxels = model.voxels(take(candidates, drawn), outputs.fused, perception.views, model.uses_bfloat16)
     classes, instances, status = take_all(targets.voxels, voxels.places)
     classes, weights = classes.long(), by_status[status.long()]
     entropy, dice = scene_losses.voxel_classes(voxels.class_logits, classes, weights)

@@ -88,7 +88,8 @@ def train(
         write_json(out / RUN_FILE, identity | {"occstream": version("occstream")})
 
     training, keeper = Training(model.train(), scenes, config, budget, seed), Keeper(out, validation, report)
-    logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
+    for name in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.ERROR)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module=r"lightning\.")  # Advice on workers and epochs that does not apply.
         trainer = Trainer(
