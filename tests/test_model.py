@@ -13,9 +13,10 @@ from occstream.model.backbone import Views
 from occstream.model.cameras import Cameras, sample_views
 from occstream.model.config import ModelConfig
 from occstream.model.gaussians import precision_matrices
-from occstream.model.inputs import Moment, Sample, make_inputs
+from occstream.model.inputs import make_inputs
 from occstream.model.lift import lift
 from occstream.model.memory import Memory, Motion, draw, prune, refill, updated_confidence
+from occstream.model.samples import Moment, Sample
 from occstream.model.space import Space, hilbert_codes
 from occstream.model.step import SGE
 

@@ -8,7 +8,8 @@ import toy
 from occstream.geometry.poses import transform, yaw_pose
 from occstream.model.cameras import Cameras
 from occstream.model.depth import starting_depths
-from occstream.model.inputs import Moment, Sample, make_inputs
+from occstream.model.inputs import make_inputs
+from occstream.model.samples import Moment, Sample
 from occstream.model.stereo import Snapshot, sweep
 
 

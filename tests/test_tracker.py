@@ -10,7 +10,8 @@ import toy
 from occstream import InputError, Tracker
 from occstream.geometry.poses import yaw_pose
 from occstream.metrics.stq import Scorer
-from occstream.model.inputs import Moment, Sample, make_inputs
+from occstream.model.inputs import make_inputs
+from occstream.model.samples import Moment, Sample
 from occstream.model.tensors import map_tensors
 
 

@@ -16,8 +16,9 @@ from occstream.geometry.poses import Pose
 from occstream.model.devices import choose_device, has_fast_bfloat16
 from occstream.model.files import load_model
 from occstream.model.graphs import Graphed
-from occstream.model.inputs import Inputs, Moment, Sample, make_inputs
+from occstream.model.inputs import Inputs, make_inputs
 from occstream.model.panoptic import Panoptic
+from occstream.model.samples import Moment, Sample
 from occstream.model.step import SGE, State
 from occstream.model.tensors import map_tensors
 from occstream.model.tracks import Tracks

@@ -14,6 +14,7 @@ COMMANDS = {
     "evaluate": "Score predictions against labels.",
     "view": "Draw scenes and predictions as a picture or a video.",
     "simulate": "Write labelled recordings of a simulated city.",
+    "export": "Write one streaming step as an ONNX model.",
 }
 _USAGE = "\n".join(
     [

@@ -140,4 +140,4 @@ def _decode_boxes(codes: Float[Tensor, "b q code"]) -> tuple[Boxes, Float[Tensor
     angle = torch.atan2(doubled[..., 1], doubled[..., 0]) / 2
     axis = torch.stack([angle.cos(), angle.sin()], dim=-1)
     headings = torch.where((axis * heading).sum(-1, keepdim=True) < 0, -axis, axis)
-    return Boxes(centres, log_sizes.clamp(-3, 3.5).exp(), headings), VELOCITY_UNIT * velocities
+    return Boxes(centres, log_sizes.clamp(-3.0, 3.5).exp(), headings), VELOCITY_UNIT * velocities

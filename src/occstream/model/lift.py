@@ -7,6 +7,7 @@ from torch import Tensor
 from occstream.model.backbone import Views
 from occstream.model.depth import DepthMixture
 from occstream.model.space import Space
+from occstream.ops.splat_torch import add_rows
 
 # Mass is about the share of a cell's face that the surface covers; at this much a cell responds by half.
 _HALF_RESPONSE = 0.25
@@ -31,10 +32,9 @@ def lift(views: Views, space: Space) -> Float[Tensor, "b cells channels"]:
         area = (depth.square() * pixel_area[:, None, :, None] / space.cell_size[1:].prod()).clamp(max=2)
         mass = (weight.repeat(1, 2, 1, 1) / 2 * area * surface * space.contains(points)).flatten(2)
         cells = space.cell_at(points).flatten(2) + space.cells * torch.arange(batch, device=mass.device)[:, None, None]
-        total = mass.new_zeros(batch * space.cells).index_add_(0, cells.flatten(), mass.flatten())
+        total = add_rows(mass.reshape(-1, 1), cells.flatten(), batch * space.cells)[:, 0]
         share = mass / (total[cells] + _HALF_RESPONSE)
 
     context = torch.nn.functional.pad(views.context.flatten(2).mT, (0, 1), value=1)
     dropped = (share[..., None] * context[:, None]).flatten(0, 2)
-    volume = dropped.new_zeros(batch * space.cells, dropped.shape[1])
-    return volume.index_add_(0, cells.flatten(), dropped).unflatten(0, (batch, -1))
+    return add_rows(dropped, cells.flatten(), batch * space.cells).unflatten(0, (batch, -1))

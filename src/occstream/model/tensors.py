@@ -42,7 +42,9 @@ def choose(condition: Bool[Tensor, "*lead"], chosen: Record, otherwise: Record) 
     """`torch.where` over records, with a condition on their leading axes."""
 
     def where(a: Tensor, b: Tensor) -> Tensor:
-        return torch.where(condition.reshape(*condition.shape, *[1] * (a.ndim - condition.ndim)), a, b)
+        first = condition.reshape(*condition.shape, *[1] * (a.ndim - condition.ndim))
+        # ONNX Runtime has no `Where` for booleans.
+        return (first & a) | (~first & b) if a.dtype == torch.bool else torch.where(first, a, b)
 
     return map_tensors(where, chosen, otherwise)
 

@@ -13,7 +13,8 @@ _HAS_TRITON = find_spec("triton") is not None
 
 
 def has_kernels(device: torch.device) -> bool:
-    return device.type == "cpu" or (device.type == "cuda" and _HAS_TRITON)
+    """An export takes the twins, which need only standard operators."""
+    return not torch.compiler.is_exporting() and (device.type == "cpu" or (device.type == "cuda" and _HAS_TRITON))
 
 
 def run_kernel(operator: str, direction: str, *tensors: Tensor) -> None:

@@ -1,9 +1,10 @@
 """The splat in plain PyTorch: the kernel's twin, and the implementation on other devices."""
 
 import math
+from itertools import product
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int64
 from torch import Tensor
 
 from occstream.ops.common import MAX_DENSITY, MAX_SQUARED_DISTANCE, MIN_TOTAL_WEIGHT, Lattice
@@ -18,12 +19,11 @@ def splat_torch(
     max_scale: float,
 ) -> tuple[Float[Tensor, "b cells c"], Float[Tensor, "b cells"], Float[Tensor, "b cells"]]:
     """Its cost is Gaussians × the window that holds a Gaussian of `max_scale`."""
-    batch, count, channels = features.shape
+    batch, _, channels = features.shape
     shape, size, origin = (centres.new_tensor(values) for values in lattice)
     cells = math.prod(lattice.shape)
 
-    reach = [math.floor(MAX_SQUARED_DISTANCE**0.5 * max_scale / side + 0.5) for side in lattice.cell_size]
-    window = torch.cartesian_prod(*(torch.arange(-r, r + 1, device=centres.device) for r in reach))
+    window = centres.new_tensor(_window(lattice, MAX_SQUARED_DISTANCE**0.5 * max_scale))
     index = ((centres.detach() - origin) / size).floor()[:, :, None] + window
     offsets = origin + (index + 0.5) * size - centres[:, :, None]
     squared = (offsets @ precisions * offsets).sum(-1)
@@ -31,12 +31,27 @@ def splat_torch(
     density = torch.where(reached, torch.exp(-0.5 * squared).clamp(max=MAX_DENSITY), 0)
 
     x, y, z = index.nan_to_num().clamp(min=0).minimum(shape - 1).long().flatten(1, 2).unbind(-1)
-    cell = (x * lattice.shape[1] + y) * lattice.shape[2] + z
-    share = weights[..., None] * density
-    empty = centres.new_zeros(batch, cells)
-    total = empty.scatter_add(1, cell, share.flatten(1))
-    log_free = empty.scatter_add(1, cell, torch.log1p(-density).flatten(1))
-    terms = (share[..., None] * features[:, :, None]).reshape(batch, count * len(window), channels)
-    summed = centres.new_zeros(batch, cells, channels).scatter_add(1, cell[..., None].expand_as(terms), terms)
+    sample = torch.arange(batch, device=centres.device)[:, None]
+    cell = ((sample * lattice.shape[0] + x) * lattice.shape[1] + y) * lattice.shape[2] + z
+    share = (weights[..., None] * density)[..., None]
+    terms = torch.cat([share * features[:, :, None], share, torch.log1p(-density)[..., None]], dim=-1)
+    sums = add_rows(terms.flatten(0, 2), cell.flatten(), batch * cells)
+    summed, total, log_free = sums.unflatten(0, (batch, cells)).split([channels, 1, 1], dim=-1)
     scale = (total > MIN_TOTAL_WEIGHT) / total.clamp(min=MIN_TOTAL_WEIGHT)
-    return summed * scale[..., None], -torch.expm1(log_free), total
+    return summed * scale, -torch.expm1(log_free[..., 0]), total[..., 0]
+
+
+def add_rows(rows: Float[Tensor, "n c"], places: Int64[Tensor, " n"], count: int) -> Float[Tensor, "count c"]:
+    """Not `index_add`, whose export, ScatterND, ONNX Runtime shares among threads even where places repeat."""
+    return rows.new_zeros(count, rows.shape[1]).scatter_add_(0, places[:, None].expand_as(rows), rows)
+
+
+def _window(lattice: Lattice, radius: float) -> list[tuple[int, ...]]:
+    """The steps from a cell to those whose centres may lie within `radius` of a point in it."""
+    spans = (range(-reach, reach + 1) for side in lattice.cell_size for reach in [math.floor(radius / side + 0.5)])
+    return [
+        steps
+        for steps in product(*spans)
+        if math.hypot(*(max(abs(step) - 0.5, 0) * side for step, side in zip(steps, lattice.cell_size, strict=True)))
+        <= radius
+    ]

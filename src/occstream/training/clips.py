@@ -12,7 +12,8 @@ from occstream.errors import InputError
 from occstream.geometry.camera import Camera
 from occstream.geometry.grid import Grid
 from occstream.geometry.poses import Pose, invert
-from occstream.model.inputs import Inputs, Moment, Sample, make_inputs
+from occstream.model.inputs import Inputs, make_inputs
+from occstream.model.samples import Moment, Sample
 from occstream.simulation.scene import SimulatedScene
 from occstream.training.augmentation import pose_errors, random_camera, random_ego_change, reproject
 from occstream.training.config import AugmentationConfig, TrainingConfig
