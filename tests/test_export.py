@@ -13,7 +13,7 @@ from occstream.exporting import _is_ours
 onnx = pytest.importorskip("onnx")
 EXAMPLE = Path(__file__).parents[1] / "examples" / "onnx_runtime.py"
 WITHOUT_PYTORCH = (
-    f"import runpy, sys; sys.modules['torch'] = None; runpy.run_path({str(EXAMPLE)!r}, run_name='__main__')"
+    f"import runpy, sys; runpy.run_path({str(EXAMPLE)!r}, run_name='__main__'); assert 'torch' not in sys.modules"
 )
 
 
