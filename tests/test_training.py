@@ -89,6 +89,14 @@ def test_a_clip_warms_up_then_gives_gradients_and_a_stream_resets_once_a_clip(sc
     assert plan[1] == [(going_on, True)] * 2
 
 
+def test_a_warmup_frame_may_have_more_cameras_than_the_frames_with_targets(scene):
+    clips = ClipConfig(streams=1, steps_per_clip=1, warmup_frames=2)
+    config = replace(CONFIG, clips=clips, augmentation=AugmentationConfig(camera_dropout=0.4))
+    frames = [turn.frames[0] for turn in turns([scene], config, 8)]
+    assert not all(inputs.present.all() for inputs, _ in frames)
+    assert all(targets.pixels.classes.shape[:2] == inputs.present.shape for inputs, targets in frames)
+
+
 def test_every_weight_gets_a_gradient(run, scene):
     model = load_model(run).train()
     state = model.empty_state(1)

@@ -1,5 +1,6 @@
 """Replaying a function as a CUDA graph: a step has thousands of small kernels, too many for Python to launch."""
 
+import gc
 from collections import Counter
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
@@ -44,6 +45,7 @@ class Graphed(Generic[Result]):
             return map_tensors(Tensor.clone, outputs)
 
     def _record(self, arguments: tuple[Any, ...]) -> tuple[torch.cuda.CUDAGraph, list[Tensor], Result]:
+        gc.collect()  # What autograd has left of the plain calls belongs to another stream.
         graph = torch.cuda.CUDAGraph()
         # A loader's thread may pin memory meanwhile, which the default mode would take for a fault.
         with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):

@@ -33,6 +33,7 @@ log = logging.getLogger(__name__)
 
 _FINAL_RATE_SHARE = 0.01
 _MAX_SKIPS_IN_A_ROW = 50
+_MIN_RAMP_STEPS = 50
 _FIGURES = [*(f"loss/{name}" for name in (*LOSS_NAMES, "total")), "gradient_norm"]
 
 
@@ -112,8 +113,6 @@ class Training(LightningModule):
             self._learn, self._update = (Graphed(each, self.device) for each in (self._learn, self._update))  # type: ignore[assignment]
 
     def on_train_batch_start(self, batch: list[Turn], batch_idx: int) -> int | None:
-        if math.isnan(self._started):
-            self._started = time.monotonic() - self.seconds_done
         self.trainer.should_stop |= self.share_done >= 1 or self.interrupted
         return -1 if self.trainer.should_stop else None
 
@@ -159,6 +158,8 @@ class Training(LightningModule):
 
     def _agree(self, losses: Float[Tensor, " losses"]) -> dict[str, float]:
         """Average gradients and losses over the processes, and the clock too, so that all take the same decisions."""
+        if math.isnan(self._started):  # A sitting's first step compiles, and is not counted.
+            self._started = time.monotonic() - self.seconds_done
         gradient, reduce = self._optimiser.gradient, self.trainer.strategy.reduce
         own = torch.tensor([time.monotonic() - self._started, self.stop_asked]).to(self.device, non_blocking=True)
         gradient.copy_(reduce(gradient))
@@ -186,4 +187,6 @@ class Training(LightningModule):
     def _learning_rate(self) -> float:
         config, done = self.config.optimiser, self.share_done
         ramp = min(0.05 + done / max(config.ramp_share, 1e-9), 1)
+        if self.budget.seconds < math.inf:  # Slow early steps would use up a ramp measured in time.
+            ramp = min(ramp, 0.05 + self.steps_done / _MIN_RAMP_STEPS)
         return config.learning_rate * ramp * max((1 + math.cos(math.pi * done)) / 2, _FINAL_RATE_SHARE)

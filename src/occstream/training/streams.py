@@ -1,5 +1,6 @@
 """Dealing clips to streams, which take turns. Each stream carries its memory from one of its turns to the next."""
 
+import math
 import os
 from collections import deque
 from collections.abc import Generator, Iterator
@@ -17,7 +18,7 @@ from occstream.threads import CORES
 from occstream.training.clips import Clip, Clips
 from occstream.training.config import ClipConfig
 from occstream.training.restyling import mirror_images, recolour
-from occstream.training.targets import Targets, pad_objects, stack_padded
+from occstream.training.targets import Targets, pad_axis, stack_padded
 
 _MAX_WORKERS = 16
 # Each shape needs a CUDA graph of its own, so there should be few.
@@ -84,9 +85,11 @@ class Streams:
 
     def _batch(self, clips: list[Clip], random: np.random.Generator) -> Clip:
         inputs, targets = stack_padded(clips)
-        targets = targets._replace(
-            objects=pad_objects(targets.objects, _GPU_OBJECT_MULTIPLE if inputs.images.is_cuda else 1)
-        )
+        multiple = _GPU_OBJECT_MULTIPLE if inputs.images.is_cuda else 1
+        objects = multiple * max(math.ceil(targets.objects.ids.shape[2] / multiple), 1)
+        # A warm-up frame may have more cameras than any frame with targets.
+        pixels = pad_axis(targets.pixels, 2, inputs.present.shape[2])
+        targets = Targets(targets.voxels, pixels, pad_axis(targets.objects, 2, objects))
         generator = torch.Generator(self._device).manual_seed(int(random.integers(1 << 62)))
         batch = Clip(inputs._replace(images=recolour(inputs.images, self._config.colour, generator)), targets)
         return mirror_images(batch) if self._config.mirror_images and random.random() < 0.5 else batch

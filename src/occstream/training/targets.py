@@ -172,8 +172,6 @@ def stack_padded(records: Sequence[Record]) -> Record:
     return map_tensors(stack, *records)
 
 
-def pad_objects(objects: ObjectTargets, multiple: int) -> ObjectTargets:
-    """To a positive multiple."""
-    axis, count = objects.ids.ndim - 1, objects.ids.shape[-1]
-    extra = -count % multiple if count else multiple
-    return map_tensors(lambda values: F.pad(values, [0, 0] * (values.ndim - 1 - axis) + [0, extra]), objects)
+def pad_axis(record: Record, axis: int, size: int) -> Record:
+    """With zeros."""
+    return map_tensors(lambda each: F.pad(each, [0, 0] * (each.ndim - 1 - axis) + [0, size - each.shape[axis]]), record)
