@@ -41,7 +41,9 @@ SIDE_HEIGHT = 25
 
 @functools.cache
 def drive(seed):
-    return SimulatedScene("drive", [seed], 0.5 * np.arange(FRAMES), image_width=64, remembered_frames=FRAMES)
+    scene = SimulatedScene("drive", [seed], 0.5 * np.arange(FRAMES), image_width=64)
+    scene._draw = functools.cache(scene._draw)  # A scene keeps only its latest frame.
+    return scene
 
 
 def token(*parts):
