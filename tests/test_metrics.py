@@ -55,6 +55,16 @@ def test_ids_belong_to_their_scene():
     assert (scores.tubes, scores.aq) == (2, 100)
 
 
+def test_asking_for_scores_in_mid_scene_does_not_cut_the_tubes():
+    scorer, labels = Scorer(toy.CLASSES), Labels(np.array([CAR]), np.array([1]), np.array([True]), None)
+    running = []
+    for found_id in (1, 2):
+        scorer.add(labels, labels.semantics, np.array([found_id]))
+        running.append(scorer.scores().aq)
+    scorer.end_scene()
+    assert (running, scorer.scores().aq, scorer.scores().tubes) == ([100, 50], 50, 1)
+
+
 KINDS, IDS = st.sampled_from([CAR, PEDESTRIAN, ROAD, FREE]), st.sampled_from([0, 1, 2, 256, 2**31 - 1])
 
 

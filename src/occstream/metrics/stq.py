@@ -52,12 +52,13 @@ class Scorer:
         self._tally, self._scene = plus(self._tally, stq_tally(self._scene, self._protocol)), merge([])
 
     def scores(self) -> Scores:
-        self.end_scene()
-        figures = stq_figures(self._tally, self._protocol)
+        """Of all frames so far. The current scene stays open."""
+        tally = plus(self._tally, stq_tally(self._scene, self._protocol))
+        figures = stq_figures(tally, self._protocol)
         return Scores(
             **{name: float(np.nan_to_num(figures[name])) for name in HEADLINE},
             class_iou=by_class(figures["class_iou"], self._protocol.classes),
-            tubes=int(self._tally["tubes"].sum()),
+            tubes=int(tally["tubes"].sum()),
         )
 
 
