@@ -85,6 +85,16 @@ def test_a_failed_jobs_part_is_not_taken_for_changed_predictions(drives, shifted
     assert "16 frames" in as_rank(0, 2, "evaluate", drives, shifted, "--quick")
 
 
+def test_torchruns_nodes_may_each_be_started_by_their_own_srun(drives, shifted, command, monkeypatch):
+    printed = []
+    for node in "01":
+        torchrun = {"RANK": node, "WORLD_SIZE": "2", "TORCHELASTIC_RUN_ID": "job"}
+        for name, value in (srun(0, 1) | {"SLURM_STEP_ID": node} | torchrun).items():
+            monkeypatch.setenv(name, value)
+        printed.append(command("evaluate", drives, shifted, "--quick"))
+    assert not printed[0] and "16 frames" in printed[1]
+
+
 def test_the_launchers_variables(monkeypatch):
     monkeypatch.setattr(os, "environ", {"SLURM_PROCID": "0", "SLURM_NTASKS": "8"})  # A batch script, without srun.
     assert Rank.of_this_process().count == 1

@@ -14,8 +14,11 @@ Item = TypeVar("Item", bound=Sized)
 
 # torchrun's come first, since srun often starts torchrun. SLURM_NTASKS will not do: a batch script has it too, and
 # a command there runs alone.
-_RANK_VARIABLES = (("RANK", "WORLD_SIZE", "LOCAL_RANK"), ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"))
-_LAUNCH_VARIABLES = ("TORCHELASTIC_RUN_ID", "SLURM_JOB_ID", "SLURM_STEP_ID")
+# Each launcher's variables of rank lead to those that name its launch. One torchrun may span several SLURM steps.
+_LAUNCHERS = {
+    ("RANK", "WORLD_SIZE", "LOCAL_RANK"): ("TORCHELASTIC_RUN_ID", "SLURM_JOB_ID"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"): ("SLURM_JOB_ID", "SLURM_STEP_ID"),
+}
 
 
 @dataclass(frozen=True)
@@ -27,14 +30,14 @@ class Rank:
 
     @classmethod
     def of_this_process(cls) -> "Rank":
-        for names in _RANK_VARIABLES:
+        for names, launch_names in _LAUNCHERS.items():
             if names[0] in os.environ and names[1] in os.environ:
                 values = [os.environ.get(name, "0") for name in names]
                 if not all(map(str.isdecimal, values)) or int(values[0]) >= int(values[1]):
                     settings = ", ".join(map("=".join, zip(names, values, strict=True)))
                     raise InputError(f"the environment has {settings}, which names no process; unset them")
                 index, count, local = map(int, values)
-                return cls(index, count, local, "/".join(os.environ.get(name, "") for name in _LAUNCH_VARIABLES))
+                return cls(index, count, local, "/".join(os.environ.get(name, "") for name in launch_names))
         return cls()
 
     def __str__(self) -> str:
