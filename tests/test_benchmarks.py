@@ -16,16 +16,18 @@ import pytest
 import toy
 from layouts import FRAMES, TURNED_LIDAR, drive, token
 
-from occstream import InputError, load_scenes
+from occstream import InputError, evaluate, load_scenes
 from occstream.cli.options import SceneOptions
 from occstream.data import nuscenes
 from occstream.data.writing import write_rig
 from occstream.files import write_arrays
 from occstream.geometry.poses import transform
+from occstream.metrics.stq import Scorer
 from occstream.training.targets import object_targets, voxel_targets
 
 TRAIN, VAL, MINI_VAL = "scene-0001", "scene-0003", "scene-0103"
 VAL_INFOS = "kitti_format/waymo_infos_val_jpg.pkl"
+WAYMO_SIGN = 3
 
 
 @pytest.fixture(autouse=True)
@@ -76,6 +78,12 @@ def read_all(root):
     for scene in load_scenes(root):
         for index in range(len(scene)):
             scene.frame(index), scene.points(index), scene.labels(index)
+
+
+def write_truth(scenes, folder):
+    for scene in scenes:
+        for index in range(len(scene)):
+            write_arrays(folder / scene.name / f"{scene.frame_name(index)}.npz", scene.labels(index)._asdict())
 
 
 def assert_same_view(view, expected, height=None):
@@ -147,7 +155,7 @@ def test_a_raised_and_turned_lidar_puts_the_ground_in_its_layer(nusc, copy):
 def test_waymo_reads_back(waymo):
     (scene,), truth = load_scenes(waymo, "12_val_000"), drive(2)
     assert [scene.frame_name(index) for index in range(len(scene))] == ["1012000", "1012005", "1012010"]
-    assert scene.timestamps_ns.tolist() == truth.timestamps_ns.tolist() and scene.label_rule == ""
+    assert scene.timestamps_ns.tolist() == truth.timestamps_ns.tolist() and "infov" in scene.label_rule
     frame, labels, true = scene[1], scene.labels(1), truth.labels(1)
     assert {image.shape for image in frame.images.values()} == {(36, 64, 3), (layouts.SIDE_HEIGHT, 64, 3)}
     for name, own_name in layouts.WAYMO_CAMERAS.items():
@@ -157,9 +165,34 @@ def test_waymo_reads_back(waymo):
     assert true.mask_camera[:100].any() and not labels.mask_camera[:100].any()
     np.testing.assert_array_equal(labels.mask_camera[100:], true.mask_camera[100:])
     np.testing.assert_array_equal(labels.semantics, layouts.WAYMO_CLASS[true.semantics])
-    things = np.isin(labels.semantics, (1, 2, 4))
-    assert true.instances[~things].any()
-    np.testing.assert_array_equal(labels.instances, true.instances * things)
+    np.testing.assert_array_equal(labels.instances, true.instances * (labels.semantics != WAYMO_SIGN))
+
+
+def test_on_waymo_ids_on_stuff_other_than_signs_form_tubes_under_trackocc(waymo):
+    (scene,) = load_scenes(waymo, "12_val_000")
+    semantics, instances = np.full(scene.grid.shape, 15, np.uint8), np.zeros(scene.grid.shape, np.int32)
+    semantics[:3, 0], instances[:3, 0] = np.c_[[1, WAYMO_SIGN, 8]], np.c_[[2, 3, 4]]  # A vehicle, a sign and a bicycle.
+    masks = dict.fromkeys(("mask_camera", "infov"), semantics < 15)
+    write_arrays(scene.label_path(0), {"semantics": semantics, "instances": instances} | masks)
+    for protocol, tubes in (("lags", 1), ("trackocc", 2)):
+        scorer = Scorer(scene.classes, protocol)
+        scorer.add(scene.labels(0), semantics, instances)
+        assert scorer.scores().tubes == tubes
+    assert not scene.labels(0).instances[1].any()
+
+
+def test_a_bad_pose_in_mid_scene_leaves_the_published_scores(waymo, tmp_path):
+    edit_infos(waymo, lambda entries: entries[5].update(ego2global=np.zeros((4, 4))))
+    scenes = load_scenes(waymo, "0_val_000")
+    write_truth(scenes, tmp_path / "pred")
+    scores = evaluate(scenes, tmp_path / "pred")
+    assert scores.stq == pytest.approx(100) and scores.hidden is None and "frame 1000005" in scores.left_out
+
+
+def test_a_forgotten_split_is_suggested(nusc, tmp_path, command):
+    write_truth(load_scenes(nusc, split="mini_val"), tmp_path / "pred")
+    with pytest.raises(SystemExit, match=r"this prediction is missing .*--split"):
+        command("evaluate", nusc, tmp_path / "pred")
 
 
 def test_waymo_trains_on_boxes_around_the_voxel_ids(waymo):
@@ -231,11 +264,7 @@ def test_a_scene_travels_to_a_worker_without_the_others(root):
 
 
 def test_evaluating_needs_no_sensor_files_and_no_pytorch(root, tmp_path):
-    for scene in load_scenes(root, split="val"):
-        for index in range(len(scene)):
-            write_arrays(
-                tmp_path / "pred" / scene.name / f"{scene.frame_name(index)}.npz", scene.labels(index)._asdict()
-            )
+    write_truth(load_scenes(root, split="val"), tmp_path / "pred")
     shutil.rmtree(root / ("samples" if root.name == "nuscenes" else "kitti_format/training"))
     program = "import sys; from occstream.cli.main import main; main(); assert 'torch' not in sys.modules"
     arguments = ["evaluate", root, tmp_path / "pred", "--split", "val", "--json", tmp_path / "scores.json"]

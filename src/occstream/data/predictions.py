@@ -100,7 +100,7 @@ class PredictionFolder:
         if missing := [path for path in paths if not path.exists()]:
             raise InputError(
                 f"{missing[0]}: this prediction is missing ({len(missing)} of {len(paths)} are); "
-                "predict these frames, or give the --frames and --scenes that were predicted"
+                "predict these frames, or give the --split, --scenes and --frames that were predicted"
             )
 
     def voxels(

@@ -3,8 +3,6 @@
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from occstream.data.benchmark import BenchmarkScene, split_by_scene
 from occstream.data.boxes import Boxes
 from occstream.data.classes import OCC3D_WAYMO
@@ -20,6 +18,7 @@ _LABEL_FOLDERS = {"train": "training", "val": "validation"}
 
 class WaymoScene(BenchmarkScene):
     classes = OCC3D_WAYMO
+    label_rule = "On Waymo, mask_camera is cut to the voxels in infov."
     _VALUES_PER_POINT = 6
 
     def __init__(self, root: Path, rows: Index, split: str) -> None:
@@ -33,9 +32,8 @@ class WaymoScene(BenchmarkScene):
     def labels(self, index: int, *, with_lidar_mask: bool = True) -> Labels:
         path, masks = self.label_path(index), ("mask_camera", "infov")
         labels = read_labels(path, self.grid, self.classes, with_lidar_mask=with_lidar_mask, camera_masks=masks)
-        # Signs carry ids in the files, though they are scored as stuff.
-        numbered = np.flatnonzero(labels.instances != 0)
-        labels.instances.flat[numbered[~self.classes.is_thing[labels.semantics.flat[numbered]]]] = 0
+        # Both evaluators discard the ids of signs. What ids on other stuff mean is for the protocol to say.
+        labels.instances[labels.semantics == self.classes.names.index("sign")] = 0
         return labels
 
     def boxes(self, index: int) -> Boxes:

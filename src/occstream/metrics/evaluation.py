@@ -89,7 +89,7 @@ def _pose_trouble(scenes: Sequence[Scene]) -> str:
     """The published scores need labels alone, so missing poses do not stop them."""
     try:
         for scene in scenes:
-            for index in (0, len(scene) - 1):
+            for index in range(len(scene)):
                 scene.world_from_ego(index)
     except InputError as error:
         return str(error)
