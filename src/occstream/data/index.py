@@ -7,8 +7,9 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
+import msgspec
 import numpy as np
 from jaxtyping import Shaped
 from numpy.typing import ArrayLike
@@ -22,6 +23,7 @@ _MAX_PATH_BYTES = 255
 
 log = logging.getLogger(__name__)
 
+Microseconds = Annotated[int, msgspec.Meta(ge=0, lt=2**63 // 1000)]  # They must fit int64 as nanoseconds.
 Records = Shaped[np.ndarray, " rows"]  # A structured array.
 
 

@@ -52,17 +52,25 @@ def read_voxels(
 
 def _checked(path: Path, arrays: dict[str, np.ndarray], grid: Grid, classes: ClassSet) -> dict[str, np.ndarray]:
     with blame(path):
-        for name, array in arrays.items():
-            if array.shape != grid.shape:
-                raise InputError(f"{name} has shape {array.shape}, but the grid's [X, Y, Z] is {grid.shape}")
-        for name, highest, dtype in (("semantics", classes.free, np.uint8), ("instances", MAX_INSTANCE_ID, np.int32)):
-            if name not in arrays:
-                continue
-            array = arrays[name]
-            if array.dtype.kind not in "iu":
-                raise InputError(f"{name} must hold integers, not {array.dtype}")
-            if array.min() < 0 or array.max() > highest:
-                meaning = f"free is {classes.free}" if name == "semantics" else "0 means no instance"
-                raise InputError(f"{name} runs from {array.min()} to {array.max()}, outside 0 to {highest} ({meaning})")
-            arrays[name] = array.astype(dtype, copy=False)
+        check_shapes(arrays, grid.shape, "the grid's [X, Y, Z]")
+        for name, highest, dtype, meaning in (
+            ("semantics", classes.free, np.uint8, f"free is {classes.free}"),
+            ("instances", MAX_INSTANCE_ID, np.int32, "0 means no instance"),
+        ):
+            if name in arrays:
+                check_integers(name, arrays[name], 0, highest, f" ({meaning})")
+                arrays[name] = arrays[name].astype(dtype, copy=False)
     return arrays
+
+
+def check_shapes(arrays: dict[str, np.ndarray], shape: tuple[int, ...], axes: str) -> None:
+    for name, array in arrays.items():
+        if array.shape != shape:
+            raise InputError(f"{name} has shape {array.shape}, but {axes} is {shape}")
+
+
+def check_integers(name: str, array: np.ndarray, lowest: float, highest: int, hint: str = "") -> None:
+    if array.dtype.kind not in "iu":
+        raise InputError(f"{name} must hold integers, not {array.dtype}")
+    if array.min() < lowest or array.max() > highest:
+        raise InputError(f"{name} runs from {array.min()} to {array.max()}, outside {lowest} to {highest}{hint}")

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Bool, Float64
 
 from occstream.data.classes import OCC3D_NUSCENES
-from occstream.data.index import Index, Records, inner_paths, plain_names, records
+from occstream.data.index import Index, Microseconds, Records, inner_paths, plain_names, records
 from occstream.data.json_rows import read_blocks, read_rows
 from occstream.errors import InputError, blame
 from occstream.geometry.poses import unit_rotations
@@ -48,7 +48,7 @@ class _Named(_Row):
 class _Sample(_Row):
     token: str
     scene_token: str
-    timestamp: Annotated[int, msgspec.Meta(ge=0, lt=2**63 // 1000)]  # In microseconds.
+    timestamp: Microseconds
 
 
 class _Sensor(_Row):

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Int, Int32, UInt8
 
 from occstream.data.classes import ClassSet
-from occstream.data.labels import MAX_INSTANCE_ID
+from occstream.data.labels import MAX_INSTANCE_ID, check_integers, check_shapes
 from occstream.data.predictions import GaussianArrays, PredictionFolder
 from occstream.data.scene import Scene
 from occstream.errors import InputError, blame
@@ -84,14 +84,9 @@ def open_predictions(root: Path) -> PredictionFolder:
 def _read_panoptic(
     path: Path, shape: tuple[int, ...], axes: str, classes: ClassSet, lowest_id: float
 ) -> tuple[Int[np.ndarray, "a b c"], Int[np.ndarray, "a b c"]]:
-    limits = {"pano_sem": (0, classes.free), "pano_inst": (lowest_id, MAX_INSTANCE_ID - 1)}
-    arrays = read_arrays(path, list(limits))
-    for name, (lowest, highest) in limits.items():
-        array = arrays[name]
-        if array.shape != shape:
-            raise InputError(f"{path}: {name} has shape {array.shape}, but {axes} is {shape} for this grid")
-        if array.dtype.kind not in "iu":
-            raise InputError(f"{path}: {name} must hold integers, not {array.dtype}")
-        if array.min() < lowest or array.max() > highest:
-            raise InputError(f"{path}: {name} runs from {array.min()} to {array.max()}, outside {lowest} to {highest}")
+    arrays = read_arrays(path, ["pano_sem", "pano_inst"])
+    with blame(path):
+        check_shapes(arrays, shape, axes)
+        check_integers("pano_sem", arrays["pano_sem"], 0, classes.free)
+        check_integers("pano_inst", arrays["pano_inst"], lowest_id, MAX_INSTANCE_ID - 1)
     return arrays["pano_sem"], arrays["pano_inst"]

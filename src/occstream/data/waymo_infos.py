@@ -7,7 +7,7 @@ from typing import Annotated
 import msgspec
 import numpy as np
 
-from occstream.data.index import Index, inner_paths, plain_names, records
+from occstream.data.index import Index, Microseconds, inner_paths, plain_names, records
 from occstream.data.pickles import read_pickle
 from occstream.errors import InputError, blame
 
@@ -40,7 +40,7 @@ class _Numbered(msgspec.Struct):
 
 class _Entry(_Numbered):
     context_name: str
-    timestamp: Annotated[int, msgspec.Meta(ge=0, lt=2**63 // 1000)]  # In microseconds.
+    timestamp: Microseconds
     ego2global: _Matrix
     images: dict[str, _Image]
     lidar_points: _Sweep = msgspec.field(default_factory=_Sweep)

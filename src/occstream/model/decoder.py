@@ -53,12 +53,15 @@ class PeakFinder(nn.Module):
         return Peaks(centres, classes, F.normalize(looks, dim=-1, eps=1e-3))
 
 
+def mask_prior(boxes: Boxes, centres: Float[Tensor, "b #n p 3"]) -> Float[Tensor, "b n p"]:
+    return 2 - 3 * boxes.outside(centres).clamp(min=-0.5)
+
+
 def mask_logits(
     findings: Findings, embeddings: Float[Tensor, "b p mask"], centres: Float[Tensor, "b p 3"]
 ) -> Float[Tensor, "b q p"]:
     """The published dot product, on top of a prior from the query's box."""
-    boxes = Boxes(*(part.detach() for part in findings.boxes))
-    return torch.baddbmm(2 - 3 * boxes.outside(centres).clamp(min=-0.5), findings.mask_vectors, embeddings.float().mT)
+    return torch.baddbmm(mask_prior(findings.boxes, centres[:, None]), findings.mask_vectors, embeddings.float().mT)
 
 
 class DecoderLayer(nn.Module):

@@ -138,7 +138,7 @@ class SGE(nn.Module):
         )
         voxels.class_logits.add_(self.class_bias)
         findings = take_all(outputs.decoded.findings[-1], outputs.sources)
-        return assemble(voxels, state.tracks, findings, self.thing_classes, self.config.thing_voxels, self.grid.shape)
+        return assemble(voxels, state.tracks, findings, self.thing_classes, self.config.thing_voxels, self.grid)
 
     def _forget(self, inputs: Inputs, state: State) -> State:
         """Empty the slots that start a scene or follow a long gap. Ids go on counting across a gap."""

@@ -21,14 +21,11 @@ class Boxes(NamedTuple):
     sizes: Float[Tensor, "b n 3"]
     headings: Float[Tensor, "b n 2"]  # Cosine and sine of yaw.
 
-    def outside(self, points: Float[Tensor, "b p 3"]) -> Float[Tensor, "b n p"]:
+    def outside(self, points: Float[Tensor, "b #n p 3"]) -> Float[Tensor, "b n p"]:
         """How far each point lies outside each box's footprint, in metres; negative inside."""
-        cosine, sine = self.headings.unbind(-1)
-        axes = torch.stack([self.headings, torch.stack([-sine, cosine], dim=-1)], dim=1)
-        rows = torch.cat([axes, -(axes * self.centres[:, None, :, :2]).sum(-1, keepdim=True)], dim=-1)
-        local = rows.flatten(1, 2) @ F.pad(points[..., :2], (0, 1), value=1).mT
-        along, across = (local.abs() - self.sizes[..., :2].mT.flatten(1)[..., None] / 2).chunk(2, dim=1)
-        return torch.maximum(along, across)
+        x, y = (points[..., axis] - self.centres[..., axis, None] for axis in (0, 1))
+        (cosine, sine), (length, width, _) = self.headings.split(1, dim=-1), (self.sizes / 2).split(1, dim=-1)
+        return torch.maximum((x * cosine + y * sine).abs() - length, (y * cosine - x * sine).abs() - width)
 
 
 class Tracks(NamedTuple):
@@ -137,7 +134,9 @@ def _duplicates(boxes: Boxes, strength: Float[Tensor, "b q"]) -> Bool[Tensor, "b
     """Boxes whose centres lie in a stronger box of like size. A rider beside a bus is no duplicate of it."""
     area = boxes.sizes[..., :2].prod(-1)
     stronger = strength[:, :, None] > strength[:, None]
-    return ((boxes.outside(boxes.centres) < 0.1) & stronger & (area[:, :, None] < 4 * area[:, None])).any(dim=1)
+    return ((boxes.outside(boxes.centres[:, None]) < 0.1) & stronger & (area[:, :, None] < 4 * area[:, None])).any(
+        dim=1
+    )
 
 
 def _filter(old: Tracks, findings: Findings, known: Bool[Tensor, "b q"]) -> tuple[Tensor, Tensor, Tensor]:
