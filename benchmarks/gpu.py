@@ -1,16 +1,13 @@
-"""Time the kernels, each preset's step and each preset's training on a CUDA GPU. `pytest -m cuda` checks them.
+"""Time the kernels and each preset's step on a CUDA GPU. `pytest -m cuda` checks them.
 
-python benchmarks/gpu.py [kernels] [steps] [training]
+python benchmarks/gpu.py
 """
 
-import sys
-import tempfile
 import time
-from pathlib import Path
+from dataclasses import replace
 
 import numpy as np
 import torch
-from msgspec.structs import replace
 
 import occstream
 from occstream.data.classes import OCC3D_NUSCENES
@@ -23,10 +20,7 @@ from occstream.model.step import SGE
 from occstream.ops.depth import render_depth
 from occstream.ops.splat import splat
 from occstream.simulation.scene import SimulatedScene
-from occstream.training import loop
-from occstream.training.config import SimulationConfig
 from occstream.training.presets import PRESETS
-from occstream.training.run import train
 
 CUDA = torch.device("cuda")
 
@@ -75,23 +69,19 @@ def kernels():
 
 
 def steps():
-    """Arrays on the host in, arrays on the host out. Only `tiny` has trained weights; no shape depends on them."""
+    """Arrays on the host in, arrays on the host out. The weights are random; no shape depends on them."""
     for name, preset in PRESETS.items():
         config = preset.model
         size = config.image_width, config.image_height
         drawn = list(SimulatedScene("city", [1], 0.5 * np.arange(6), image_width=config.image_width))
         drawn = [resized(frame, *size) for frame in drawn]
-        frames = [occstream.Frame(**vars_of(drawn[i % 6]) | {"timestamp_ns": i * 10**8}) for i in range(60)]
+        frames = [replace(drawn[i % 6], timestamp_ns=i * 10**8) for i in range(60)]
         tracker = occstream.Tracker(SGE(config, Grid(), OCC3D_NUSCENES), CUDA)
         step = timed(tracker.step, frames)
         images = torch.randn(6, *size[::-1], 3, device=CUDA).permute(0, 3, 1, 2)
         with torch.inference_mode(), torch.autocast("cuda", torch.bfloat16, cache_enabled=False):
             backbone = Graphed(lambda given, model=tracker.model: model.images.backbone(given)[-1], CUDA)
             print(f"{name}: Tracker.step {step}, its backbone {timed(backbone, [images] * 60)}, {peak()}")
-
-
-def vars_of(frame):
-    return {name: getattr(frame, name) for name in ("world_from_ego", "images", "cameras")}
 
 
 def resized(frame, width, height):
@@ -101,21 +91,7 @@ def resized(frame, width, height):
     return occstream.Frame(timestamp_ns=0, world_from_ego=frame.world_from_ego, images=images, cameras=cameras)
 
 
-def training():
-    """On a few simulated clips that stay on the device, so loading is left out."""
-    for name, preset in PRESETS.items():
-        clips = replace(preset.clips, streams=1, reuse=1024)
-        simulation = SimulationConfig(share=1, varied_rigs=0, augmentation=preset.augmentation)
-        config, times = replace(preset, clips=clips, simulation=simulation, pretrained=False), []
-        with tempfile.TemporaryDirectory() as out:
-            report = lambda share, note, times=times: times.append(time.perf_counter())  # noqa: E731
-            train([], Path(out), config, loop.Budget(steps=12), device="cuda", report=report)
-        frames = f"{clips.batch_size} × ({clips.warmup_frames} + {clips.gradient_frames}) frames"
-        print(f"{name}: a training step of {frames} {1000 * np.median(np.diff(times)[4:]):.0f} ms, {peak()}")
-
-
 if __name__ == "__main__":
     print(torch.cuda.get_device_name(), "with PyTorch", torch.__version__)
-    for part in (kernels, steps, training):
-        if part.__name__ in sys.argv or len(sys.argv) == 1:
-            part()
+    kernels()
+    steps()
