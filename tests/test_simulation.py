@@ -133,3 +133,14 @@ def test_the_validation_suite_stays_as_it_is():
     np.testing.assert_allclose(np.bincount(labels.semantics[labels.mask_camera]), visible, rtol=0.002, atol=2)
     np.testing.assert_allclose(scene.world_from_ego(10)[:3, 3], [1.14585, 5.16112, 0.10711], atol=1e-4)
     np.testing.assert_allclose(scene[10].images["front"].mean((0, 1)), [114.8, 116.7, 111.4], atol=0.3)
+
+
+def test_a_wild_scene_has_more_structure_and_takes_its_texture_from_the_photo():
+    def scene(**options):
+        return SimulatedScene("city", [3], np.zeros(1), image_width=96, **options)
+
+    photos = np.random.default_rng(0).integers(0, 256, (2, 40, 60, 3), np.uint8)
+    plain, first, second = scene(), *(scene(wild=True, photo=photo) for photo in photos)
+    assert np.isin(first.world.kinds, (15, 16)).sum() > 1.2 * np.isin(plain.world.kinds, (15, 16)).sum()
+    assert np.array_equal(first.labels(0).semantics, second.labels(0).semantics)
+    assert not np.array_equal(first[0].images["front"], second[0].images["front"])

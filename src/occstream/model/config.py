@@ -76,7 +76,9 @@ class ModelConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     """Added to every class's logit but free's. Where depth is unsure, the best IoU lies below even odds."""
     thing_bias: Bias = 0.7
     """Added to the logits of thing classes too. It trades a little IoU for whole objects."""
-    thing_voxels: Annotated[int, Meta(ge=1, le=1 << 20)] = 12288
+    unsure_spread_m: Positive = 1.0
+    """Stuff whose depth has a wider spread, and that left no voxel, is put at its likeliest depth."""
+    thing_voxels: Annotated[int, Meta(ge=1, le=1 << 20)] = 24576
     """Instance masks are computed on this many voxels, likeliest things first."""
 
     def __post_init__(self) -> None:

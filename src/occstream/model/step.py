@@ -22,6 +22,7 @@ from occstream.model.memory import Memory, Motion, prune, refill, updated_confid
 from occstream.model.panoptic import Panoptic, assemble
 from occstream.model.space import Space
 from occstream.model.stereo import Snapshot
+from occstream.model.surfaces import add_unsure_surfaces
 from occstream.model.tensors import choose, map_tensors, take_all
 from occstream.model.tracks import Tracks, move_tracks, update_tracks
 from occstream.model.volume import Fused, Fusion, TrackMap, Volume, VolumeEncoder
@@ -56,6 +57,7 @@ class Outputs(NamedTuple):
 
 class SGE(nn.Module):
     movable: Bool[Tensor, " classes_and_free"]
+    is_stuff: Bool[Tensor, " classes_and_free"]
     thing_classes: Int64[Tensor, " things"]
     class_bias: Float[Tensor, " classes_and_free"]
 
@@ -76,6 +78,7 @@ class SGE(nn.Module):
         self.voxels = VoxelHead(config, space, classes.free + 1)
         self.register_buffer("movable", torch.tensor(classes.is_movable), persistent=False)
         self.register_buffer("thing_classes", torch.tensor(classes.things, dtype=torch.int64), persistent=False)
+        self.register_buffer("is_stuff", torch.tensor([*(~classes.is_thing[:-1]).tolist(), False]), persistent=False)
         bias = [config.occupied_bias + config.thing_bias * (index in classes.things) for index in range(classes.free)]
         self.register_buffer("class_bias", torch.tensor([*bias, 0.0]), persistent=False)
         self.to(memory_format=torch.channels_last)
@@ -133,12 +136,16 @@ class SGE(nn.Module):
     @torch.no_grad()
     def panoptic(self, outputs: Outputs, state: State) -> Panoptic:
         """The voxels of a step, from its outputs and the state it returned."""
-        voxels = self.voxels(
-            self.likeliest_cells(outputs.fused), outputs.fused, outputs.perception.views, self.uses_bfloat16
-        )
+        config, views = self.config, outputs.perception.views
+        voxels = self.voxels(self.likeliest_cells(outputs.fused), outputs.fused, views, self.uses_bfloat16)
         voxels.class_logits.add_(self.class_bias)
         findings = take_all(outputs.decoded.findings[-1], outputs.sources)
-        return assemble(voxels, state.tracks, findings, self.thing_classes, self.config.thing_voxels, self.grid)
+        semantics, instances = assemble(
+            voxels, state.tracks, findings, self.thing_classes, config.thing_voxels, self.grid
+        )
+        return Panoptic(
+            add_unsure_surfaces(semantics, views, self.space, self.is_stuff, config.unsure_spread_m), instances
+        )
 
     def _forget(self, inputs: Inputs, state: State) -> State:
         """Empty the slots that start a scene or follow a long gap. Ids go on counting across a gap."""

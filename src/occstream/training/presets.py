@@ -47,6 +47,7 @@ _PAPER = TrainingConfig(
         keep_score=0.4,
         occupied_bias=0,
         thing_bias=0,
+        unsure_spread_m=1e9,
         thing_voxels=32768,
     ),
     clips=ClipConfig(streams=1, steps_per_clip=1, warmup_frames=7, colour=0, mirror_images=False),
