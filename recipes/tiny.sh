@@ -1,10 +1,16 @@
 #!/usr/bin/env bash
-# Trains the bundled model. Run it again to resume.
+# Trains the bundled model on two CPU cores. Run it again to resume.
 # usage: recipes/tiny.sh STREET WORK_FOLDER
 set -euo pipefail
 street=$1 work=$2
+export OMP_NUM_THREADS=1  # Two processes of one thread get through more frames than one of two.
+train=(-m occstream train "$street" --frames 0:48 --device cpu --simulation.wild-scenes 0.3)
+train+=(--clips.pool 60 --clips.streams 4 --clips.steps-per-clip 6)
+city=(--simulation.share 0.85 --clips.reuse 3 --optimiser.learning-rate 0.002)
+both=(--simulation.share 0.5 --clips.reuse 2 --optimiser.learning-rate 0.001)
+pair=(torchrun --standalone --nproc-per-node 2 "${train[@]}" --optimiser.ramp-share 0.005)
 
-occstream train "$street" --frames 0:48 --minutes 30 --out "$work/street"
-occstream train "$street" --frames 0:48 --minutes 60 --out "$work/mixed" --init "$work/street" \
-    --simulation.share 0.85 --clips.batch-size 2 --clips.streams 6 --model.decoded-share 0.175
-python "$(dirname "$0")/bundle.py" "$work/mixed"
+python "${train[@]}" "${city[@]}" --minutes 15 --out "$work/1"
+"${pair[@]}" "${city[@]}" --minutes 63 --seed 1 --init "$work/1" --out "$work/2"
+"${pair[@]}" "${both[@]}" --minutes 29 --seed 2 --init "$work/2" --out "$work/3"
+python "$(dirname "$0")/bundle.py" "$work/3"
