@@ -4,7 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 # The cores that this process may use, which on a shared machine are fewer than it has.
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -23,3 +23,24 @@ def ahead(function: Callable[[Item], Outcome], items: Iterable[Item], workers: i
             if len(pending) > workers:
                 yield pending.popleft().result()
         yield from (future.result() for future in pending)
+
+
+class Prefetched(Generic[Item]):
+    """An endless iterator, of which a thread keeps `depth` items in hand."""
+
+    def __init__(self, items: Iterator[Item], depth: int) -> None:
+        self._items, self._pool = items, ThreadPoolExecutor(1)
+        self._pending = deque(self._pool.submit(next, items) for _ in range(depth))
+
+    @property
+    def ready(self) -> bool:
+        return bool(self._pending) and self._pending[0].done()
+
+    def __next__(self) -> Item:
+        if not self._pending:
+            return next(self._items)
+        self._pending.append(self._pool.submit(next, self._items))
+        return self._pending.popleft().result()
+
+    def close(self) -> None:
+        self._pool.shutdown(cancel_futures=True)

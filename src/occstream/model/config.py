@@ -74,7 +74,7 @@ class ModelConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     """The share of cells, likeliest first, that is decoded to voxels. The rest is free."""
     occupied_bias: Bias = 0.5
     """Added to every class's logit but free's. Where depth is unsure, the best IoU lies below even odds."""
-    thing_bias: Bias = 0.7
+    thing_bias: Bias = 1.3
     """Added to the logits of thing classes too. It trades a little IoU for whole objects."""
     unsure_spread_m: Positive = 1.0
     """Stuff whose depth has a wider spread, and that left no voxel, is put at its likeliest depth."""

@@ -35,7 +35,7 @@ class ClipConfig(_Section, frozen=True):
     mirror_images: bool = True
     """Mirror the images of every second batch, on average."""
     reuse: Several = 1
-    """Each clip is used this often on average, recoloured and mirrored. Raise it if a GPU waits for data."""
+    """While no new clip is ready, use old ones, recoloured and mirrored: on average up to this often each."""
     pool: Count = 64
     """With reuse, this many of the latest clips stay on the device. A frame of `tiny` takes 5 MB."""
 

@@ -4,6 +4,7 @@ import math
 import os
 from collections import deque
 from collections.abc import Generator, Iterator
+from contextlib import closing
 from itertools import count
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from torch.utils.data import DataLoader
 from occstream.errors import InputError
 from occstream.model.inputs import Inputs
 from occstream.model.tensors import Record, map_tensors
-from occstream.threads import CORES
+from occstream.threads import CORES, Prefetched
 from occstream.training.clips import Clip, Clips
 from occstream.training.config import ClipConfig
 from occstream.training.restyling import mirror_images, recolour
@@ -41,9 +42,7 @@ class Streams:
         self._rank, self._processes = rank, processes
 
     def turns(self, first: int = 0, local_processes: int = 1) -> Generator[Turn]:
-        config, on_cpu = self._config, self._device.type == "cpu"
-        # On a CPU, loading in other processes would only take cores from the network.
-        workers = 0 if on_cpu else min(max(CORES // local_processes - 1, 1), _MAX_WORKERS)
+        config, workers = self._config, _workers(self._device, local_processes)
         wanted = (number for _, _, numbers in self._plan(first) for number in numbers if number is not None)
         loader = DataLoader(
             self._clips,
@@ -53,21 +52,24 @@ class Streams:
             pin_memory=self._device.type == "cuda",
             worker_init_fn=_give_way,
         )
-        fresh, batches = iter(loader), {}
         pool: deque[Clip] = deque(maxlen=config.pool if config.reuse > 1 else 0)
-        for turn, (stream, progress, numbers) in enumerate(self._plan(first), first):
-            if numbers:
-                random = np.random.default_rng(
-                    [self._seed, 2, turn - progress * config.streams + (1 << 32), self._rank]
-                )
-                clips = [self._to_device(next(fresh)) for number in numbers if number is not None]
-                pool.extend(clips)
-                clips += [pool[random.integers(len(pool))] for number in numbers if number is None]
-                batches[stream] = self._batch(clips, random)
-            yield self._turn(stream, progress, batches[stream])
+        batches = {}
+        with closing(Prefetched(iter(loader), config.batch_size if workers else 0)) as fresh:
+            for turn, (stream, progress, numbers) in enumerate(self._plan(first), first):
+                if numbers:
+                    random = np.random.default_rng(
+                        [self._seed, 2, turn - progress * config.streams + (1 << 32), self._rank]
+                    )
+                    clips = [self._to_device(next(fresh)) for number in numbers if number is not None]
+                    while len(clips) < len(numbers) and fresh.ready:
+                        clips.append(self._to_device(next(fresh)))
+                    pool.extend(clips)
+                    clips += [pool[random.integers(len(pool))] for _ in numbers[len(clips) :]]
+                    batches[stream] = self._batch(clips, random)
+                yield self._turn(stream, progress, batches[stream])
 
     def _plan(self, first: int) -> Iterator[tuple[int, int, list[int | None]]]:
-        """Each turn's stream, its place in its clips, and the clips it opens: None for one that is used again."""
+        """Each turn's stream, its place in its clips, and the clips it opens: None where an old one will do."""
         config = self._config
         for turn in count(first):
             lap, stream = divmod(turn, config.streams)
@@ -102,6 +104,11 @@ class Streams:
         places = range(progress * length, (progress + 1) * length)
         frames = tuple((at(batch.inputs, warmup + place), at(batch.targets, place)) for place in places)
         return Turn(stream, tuple(at(batch.inputs, place) for place in range(0 if progress else warmup)), frames)
+
+
+def _workers(device: torch.device, local_processes: int) -> int:
+    """On a CPU, loading in other processes would only take cores from the network."""
+    return 0 if device.type == "cpu" else min(max(CORES // local_processes - 1, 1), _MAX_WORKERS)
 
 
 def _give_way(worker: int) -> None:
