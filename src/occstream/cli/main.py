@@ -14,6 +14,10 @@ COMMANDS = {
     "evaluate": "Score predictions against labels.",
     "view": "Draw scenes and predictions as a picture or a video.",
     "simulate": "Write labelled recordings of a simulated city.",
+    "import": "Turn a ROS 1 or ROS 2 bag into a recording.",
+    "check": "Find problems in calibration, poses and files.",
+    "label": "Build voxel labels from LiDAR and boxes.",
+    "bench": "Time the tracker on this machine.",
     "export": "Write one streaming step as an ONNX model.",
 }
 _USAGE = "\n".join(
