@@ -12,6 +12,7 @@ from occstream.geometry.grid import Grid
 from occstream.model.backbone import STRIDES, ImageEncoder, Views
 from occstream.model.cameras import Cameras
 from occstream.model.config import ModelConfig
+from occstream.model.convolutions import use_winograd
 from occstream.model.decoder import Decoded, InstanceDecoder
 from occstream.model.devices import reduced_precision
 from occstream.model.encoder import GaussianEncoder
@@ -82,6 +83,7 @@ class SGE(nn.Module):
         bias = [config.occupied_bias + config.thing_bias * (index in classes.things) for index in range(classes.free)]
         self.register_buffer("class_bias", torch.tensor([*bias, 0.0]), persistent=False)
         self.to(memory_format=torch.channels_last)
+        use_winograd(self)
 
     def empty_state(self, batch: int, views: int = 1) -> State:
         config, zeros = self.config, torch.zeros(batch, dtype=torch.int64)

@@ -1,15 +1,18 @@
 """Choosing kernels by device, and running them on PyTorch tensors."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
+from threading import Lock
 
 import numba
 import torch
 from torch import Tensor
 
 _HAS_TRITON = find_spec("triton") is not None
+_ONE_CALLER = Lock()  # Numba's fallback thread pool ends the process if two threads use it at once.
 
 
 def has_kernels(device: torch.device) -> bool:
@@ -33,8 +36,9 @@ def run_numba(operator: str, direction: str, tensors: list[Tensor]) -> None:
     kernel: Callable[..., None] = getattr(import_module(f"occstream.ops.{operator}_numba"), direction)
     threads = torch.get_num_threads()
     numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
-    for arrays in zip(*(tensor.numpy() for tensor in tensors), strict=True):
-        kernel(*arrays)
+    with _ONE_CALLER if numba.threading_layer() == "workqueue" else nullcontext():
+        for arrays in zip(*(tensor.numpy() for tensor in tensors), strict=True):
+            kernel(*arrays)
     # The two may share one OpenMP runtime, whose thread count Numba sets when it starts.
     if torch.get_num_threads() != threads:
         torch.set_num_threads(threads)
