@@ -70,3 +70,17 @@ def test_training_with_graphs_learns_as_without(scene, tmp_path):
         assert notes[-1] < 0.8 * notes[0]
         losses.append(notes[-1])
     assert losses[1] == pytest.approx(losses[0], rel=0.1)
+
+
+def test_torch_compile_takes_a_step_whole(scene):
+    model = SGE(toy.MODEL, toy.GRID, toy.CLASSES).eval()
+
+    def step(inputs, state):
+        outputs, state = model(inputs, state)
+        return model.panoptic(outputs, state), state
+
+    ((inputs, _),) = next(iter(turns([scene], CONFIG, 1))).frames
+    state = model.empty_state(1, inputs.present.shape[1])
+    with torch.no_grad():
+        wanted = step(inputs, state)
+        torch.testing.assert_close(torch.compile(step, fullgraph=True, backend="eager")(inputs, state), wanted)

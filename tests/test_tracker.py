@@ -56,6 +56,22 @@ def test_results_are_consistent(tracker, scene):
     assert set(np.unique(result.observed)) == {0, 1, 2}
 
 
+def test_reading_ahead_gives_the_results_of_steps_and_leaves_their_memory(tracker, scene):
+    frames = [*scene, *(replace(frame, scene="next") for frame in scene[:2])]
+    wanted, threads = play(tracker, frames), torch.get_num_threads()
+    play(tracker, frames[:2])
+    try:
+        torch.set_num_threads(2)
+        found = list(tracker.track(frames))
+        assert torch.get_num_threads() == 2
+        with pytest.raises(InputError, match="not later"):
+            list(tracker.track(frames[1::-1]))
+    finally:
+        torch.set_num_threads(threads)
+    assert fingerprint(found) == fingerprint(wanted)
+    assert fingerprint([tracker.step(frames[2])]) == fingerprint(wanted[2:3])
+
+
 def test_runs_repeat_whatever_the_global_seed_and_the_camera_order(tracker, scene):
     first = play(tracker, scene)
     torch.manual_seed(123)

@@ -4,7 +4,7 @@ import os
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -34,6 +34,15 @@ def write_bytes(path: Path, content: bytes) -> None:
 
 def write_json(path: Path, value: object) -> None:
     write_bytes(path, msgspec.json.format(msgspec.json.encode(value)) + b"\n")
+
+
+def check_may_replace(path: Path | None, key: str, kind: str) -> None:
+    """A `--json` file may be new, empty, or an earlier one, which is known by its `key`."""
+    if path and path.is_file() and path.stat().st_size:
+        with suppress(msgspec.DecodeError):
+            if key in msgspec.json.decode(path.read_bytes(), type=dict):
+                return
+        raise InputError(f"{path}: already holds something other than {kind}; choose another --json")
 
 
 def visible_entries(folder: Path) -> list[Path]:

@@ -1,6 +1,7 @@
 """The compiler settings that all Numba kernels share."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import numba
@@ -12,12 +13,20 @@ _FAST_MATH = {"reassoc", "contract", "arcp", "nsz", "afn"}
 
 
 def serial(function: Function) -> Function:
-    return numba.njit(cache=True, nogil=True, fastmath=_FAST_MATH, error_model="numpy")(function)
+    return _compiled(function, nogil=True)
 
 
 def threaded(function: Function) -> Function:
-    return numba.njit(cache=True, nogil=True, fastmath=_FAST_MATH, error_model="numpy", parallel=True)(function)
+    return _compiled(function, nogil=True, parallel=True)
 
 
 def inlined(function: Function) -> Function:
-    return numba.njit(cache=True, inline="always", fastmath=_FAST_MATH, error_model="numpy")(function)
+    return _compiled(function, inline="always")
+
+
+def _compiled(function: Function, **options: Any) -> Function:
+    """Numba caches beside the source or else in the user's cache folder, and raises if it can write to neither."""
+    kernel = numba.njit(fastmath=_FAST_MATH, error_model="numpy", **options)(function)
+    with suppress(RuntimeError):
+        kernel.enable_caching()
+    return kernel

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from occstream.data.predictions import ModelName, PredictionFolder, Track
@@ -48,20 +47,17 @@ def predict(
     def track(scene: Scene) -> Iterator[tuple[int, list[Track]]]:
         nonlocal done
 
-        def write(item: tuple[int, Result, np.ndarray]) -> Result:
-            index, result, observed = item
-            voxels = {"semantics": result.semantics, "instances": result.instances, "observed": observed}
+        def write(item: tuple[int, Result]) -> Result:
+            index, result = item
+            voxels = {"semantics": result.semantics, "instances": result.instances, "observed": result.observed}
             folder.write_frame(scene, index, voxels, result.gaussians)
             return result
 
-        results = map(tracker.step, ahead(scene.frame, range(len(scene)), 1))
-        # `observed` runs a threaded kernel, and Numba's fallback thread pool allows only one caller at a time.
-        for result in ahead(write, ((index, result, result.observed) for index, result in enumerate(results)), 1):
+        for result in ahead(write, enumerate(tracker.track(ahead(scene.frame, range(len(scene)), 1))), 1):
             done += 1
             report(done / total, scene.name)
             yield result.timestamp_ns, result.tracks
 
     for scene in pending:
-        tracker.reset()
         folder.write_tracks(scene, track(scene))
     return pending

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import torch
 from jaxtyping import Float
+from timm.models import FeatureListNet
 from timm.models.resnet import BasicBlock, Bottleneck
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_weights
@@ -44,7 +45,7 @@ def frozen_copy(network: Network, device: torch.device, bfloat16: bool) -> Netwo
     network = deepcopy(network).to(device).eval().requires_grad_(False)
     for block in list(network.modules()):
         # In these, a layer's output goes to the next layer and nowhere else.
-        if isinstance(block, BasicBlock | Bottleneck | nn.Sequential):
+        if isinstance(block, FeatureListNet | BasicBlock | Bottleneck | nn.Sequential):
             for (_, conv), (name, norm) in pairwise(list(block.named_children())):
                 if isinstance(conv, nn.Conv2d) and type(norm) is nn.BatchNorm2d:
                     _fold(conv, norm)

@@ -24,7 +24,7 @@ from occstream.model.panoptic import Panoptic, assemble
 from occstream.model.space import Space
 from occstream.model.stereo import Snapshot
 from occstream.model.surfaces import add_unsure_surfaces
-from occstream.model.tensors import choose, map_tensors, take_all
+from occstream.model.tensors import Record, choose, map_tensors, take_all
 from occstream.model.tracks import Tracks, move_tracks, update_tracks
 from occstream.model.volume import Fused, Fusion, TrackMap, Volume, VolumeEncoder
 from occstream.model.voxels import VoxelHead
@@ -38,6 +38,14 @@ class State(NamedTuple):
     snapshot: Snapshot
     frames: Int64[Tensor, " b"]  # Since the memory was last empty.
     ids_used: Int64[Tensor, " b"]
+
+
+class Evidence(NamedTuple):
+    """What the images show. It needs no memory, so it can be worked out ahead."""
+
+    views: Views
+    volume: Volume
+    snapshot: Snapshot
 
 
 class Perception(NamedTuple):
@@ -93,33 +101,37 @@ class SGE(nn.Module):
         state = State(memory, tracks, Snapshot.empty(batch, views, *size), zeros, zeros)
         return map_tensors(lambda values: values.to(self.movable.device), state)
 
-    def remember(self, inputs: Inputs, state: State) -> tuple[Perception, State]:
-        """Update the memory. A warm-up frame needs no more than this."""
-        state, device = self._forget(inputs, state), inputs.images.device
-        cameras, previous = Cameras.of(inputs), state.snapshot.moved(inputs.current_from_previous)
+    def see(self, inputs: Inputs, previous: Snapshot) -> Evidence:
+        previous, device = self._unless_stale(inputs, previous), inputs.images.device
+        cameras, previous = Cameras.of(inputs), previous.moved(inputs.current_from_previous)
         with reduced_precision(device, self.uses_bfloat16):
             views, snapshot = self.images(inputs.images, cameras, previous)
         lifted = lift(views, self.space)
         with reduced_precision(device, self.uses_bfloat16):
-            volume = self.volume(lifted)
+            return Evidence(views, self.volume(lifted), snapshot)
 
-        memory = self.move(state.memory, inputs.current_from_previous)
-        stays = prune(memory, self.space, int(self.config.survivor_share * self.config.gaussians), state.frames)
-        memory = refill(memory, stays, volume.response, self.space, state.frames)
-        features, coarse = self.encoder(memory, volume, views, state.frames)
+    def remember(self, inputs: Inputs, state: State, evidence: Evidence | None = None) -> tuple[Perception, State]:
+        """Update the memory. A warm-up frame needs no more than this."""
+        views, volume, snapshot = evidence or self.see(inputs, state.snapshot)
+        memory, tracks, frames = self._unless_stale(inputs, (state.memory, state.tracks, state.frames))
+
+        memory = self.move(memory, inputs.current_from_previous)
+        stays = prune(memory, self.space, int(self.config.survivor_share * self.config.gaussians), frames)
+        memory = refill(memory, stays, volume.response, self.space, frames)
+        features, coarse = self.encoder(memory, volume, views, frames)
         gaussians = self.gaussians(features, memory.centres, views)
 
         memory = memory._replace(features=features, centres=gaussians.centres, opacity=gaussians.opacity)
         memory = map_tensors(Tensor.detach, memory)
-        in_view = cameras.sight(memory.centres).seen[:, 0]
+        in_view = views.cameras.sight(memory.centres).seen[:, 0]
         movable = self.movable[gaussians.class_logits.argmax(dim=-1)]
         memory = memory._replace(confidence=updated_confidence(memory, in_view, movable, inputs.elapsed_s))
-        tracks = move_tracks(state.tracks, inputs.current_from_previous, inputs.elapsed_s)
-        state = State(memory, tracks, snapshot, state.frames + 1, state.ids_used)
+        tracks = move_tracks(tracks, inputs.current_from_previous, inputs.elapsed_s)
+        state = State(memory, tracks, snapshot, frames + 1, state.ids_used * ~inputs.reset)
         return Perception(views, volume, gaussians, in_view, coarse), state
 
-    def forward(self, inputs: Inputs, state: State) -> tuple[Outputs, State]:
-        perception, state = self.remember(inputs, state)
+    def forward(self, inputs: Inputs, state: State, evidence: Evidence | None = None) -> tuple[Outputs, State]:
+        perception, state = self.remember(inputs, state, evidence)
         views, volume, gaussians, _, coarse = perception
         splat = gaussians.splat(gaussians.embeddings, self.space.lattice, self.config.max_scale_m)
         track_map = self.track_map(state.tracks)
@@ -149,8 +161,7 @@ class SGE(nn.Module):
             add_unsure_surfaces(semantics, views, self.space, self.is_stuff, config.unsure_spread_m), instances
         )
 
-    def _forget(self, inputs: Inputs, state: State) -> State:
-        """Empty the slots that start a scene or follow a long gap. Ids go on counting across a gap."""
+    def _unless_stale(self, inputs: Inputs, record: Record) -> Record:
+        """Empty the slots that start a scene or follow a long gap."""
         stale = inputs.reset | (inputs.elapsed_s > self.config.max_gap_s)
-        emptied = choose(stale, map_tensors(torch.zeros_like, state), state)
-        return emptied._replace(ids_used=state.ids_used * ~inputs.reset)
+        return choose(stale, map_tensors(lambda values: values.new_zeros([1] * values.ndim), record), record)

@@ -3,6 +3,7 @@
 import logging
 import math
 import time
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from copy import deepcopy
@@ -60,6 +61,7 @@ class Training(LightningModule):
         self.steps_done = self._skips = 0
         self.seconds_done, self._started = 0.0, math.nan
         self.stop_asked = self.interrupted = False  # By a signal to this process, and to any of them.
+        self.waits_s: deque[float] = deque(maxlen=100)  # For the data of the latest steps.
         self._carried: dict[int, Carried] = {}
         self._closing = ExitStack()
 
@@ -93,7 +95,10 @@ class Training(LightningModule):
         streams = Streams(source, clips, self.seed, self.device, trainer.global_rank, trainer.world_size)
         dealt = self._closing.enter_context(closing(streams.turns(self.steps_done * turns, trainer.num_devices)))
         while True:
-            yield list(islice(dealt, turns))
+            start = time.monotonic()
+            batch = list(islice(dealt, turns))
+            self.waits_s.append(time.monotonic() - start)
+            yield batch
 
     def on_train_end(self) -> None:
         """Stop the loader's workers, and free the clips and graphs on the device."""
@@ -134,7 +139,7 @@ class Training(LightningModule):
             self._update(*(torch.full((), value, device=self.device) for value in (rate, 1 - decay)))
             self._skips = 0
         self.steps_done += 1
-        return {"figures": figures | {"learning_rate": rate}}
+        return {"figures": figures | {"learning_rate": rate, "seconds_waited": self.waits_s[-1]}}
 
     def _empty(self, views: int) -> Carried:
         state = self.model.empty_state(self.config.clips.batch_size, views)

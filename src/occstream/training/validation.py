@@ -1,7 +1,6 @@
 """Scoring a model in the middle of its training."""
 
 from collections.abc import Sequence
-from copy import deepcopy
 
 from occstream.data.scene import Scene
 from occstream.metrics.stq import HEADLINE, Scorer
@@ -13,11 +12,9 @@ from occstream.training.cluster import gathered
 
 def validate(model: SGE, scenes: Sequence[Scene], rank: Rank) -> dict[str, float]:
     """Each process tracks its share of the scenes, and all get the scores of the whole."""
-    tracker, scorer = Tracker(deepcopy(model), model.movable.device), Scorer(model.classes)
+    tracker, scorer = Tracker(model, model.movable.device), Scorer(model.classes)
     for scene in rank.share(scenes):
-        tracker.reset()
-        for index, frame in enumerate(scene):
-            result = tracker.step(frame)
+        for index, result in enumerate(tracker.track(scene)):
             scorer.add(scene.labels(index, with_lidar_mask=False), result.semantics, result.instances)
         scorer.end_scene()
     scores = Scorer.joined(gathered(scorer)).scores()
