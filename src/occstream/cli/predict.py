@@ -5,7 +5,7 @@ from typing import Literal
 
 import tyro
 
-from occstream.cli.allocator import keep_freed_memory
+from occstream.cli.allocator import keep_freed_memory, lasting_objects
 from occstream.cli.options import Data, Device, SceneOptions, parse
 
 
@@ -30,13 +30,14 @@ class Predict(SceneOptions):
 
 def run(arguments: Sequence[str]) -> None:
     options = parse(Predict, "predict", arguments)
-    scenes = options.load(options.data)
+    with lasting_objects():
+        scenes = options.load(options.data)
 
-    from occstream.data.peer_predictions import LagsFolder
-    from occstream.data.predictions import PredictionFolder
-    from occstream.prediction import predict
-    from occstream.progress import progress
-    from occstream.ranks import Rank
+        from occstream.data.peer_predictions import LagsFolder
+        from occstream.data.predictions import PredictionFolder
+        from occstream.prediction import predict
+        from occstream.progress import progress
+        from occstream.ranks import Rank
 
     keep_freed_memory()
     rank = Rank.of_this_process()
