@@ -32,6 +32,8 @@ class SceneOptions:
     """A benchmark's split: train or val, and on nuScenes also test, mini_train or mini_val. Recordings have none."""
     frames: Annotated[str, tyro.conf.arg(metavar="A:B")] = ":"
     """A Python slice of each scene's frames."""
+    labels: Annotated[Path | None, tyro.conf.arg(metavar="DIR")] = None
+    """Read labels from this folder, the --out of `occstream label`, in place of the data's own."""
     box_distance: Annotated[float, tyro.conf.arg(metavar="METRES")] = DEFAULT_BOX_DISTANCE_M
     """In nuScenes' labels, a thing voxel that touches no box takes the id of the nearest one within this distance."""
 
@@ -43,7 +45,13 @@ class SceneOptions:
             raise InputError(f"--frames is {self.frames!r}; expected a range such as 0:48, 48: or ::5")
         frames = slice(*(int(part) if part else None for part in parts.groups()))
         return load_scenes(
-            folders, self.scenes, frames, self.split, default_split=default_split, box_distance_m=self.box_distance
+            folders,
+            self.scenes,
+            frames,
+            self.split,
+            labels=self.labels,
+            default_split=default_split,
+            box_distance_m=self.box_distance,
         )
 
 

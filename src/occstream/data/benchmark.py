@@ -1,6 +1,7 @@
 """What the scenes of the published benchmarks have in common."""
 
 import hashlib
+from abc import abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
 from typing import ClassVar
@@ -10,7 +11,8 @@ from jaxtyping import Float
 
 from occstream.data.frame import Frame, check_image
 from occstream.data.images import read_image
-from occstream.data.index import Index
+from occstream.data.index import Index, Records
+from occstream.data.labels import Labels, read_labels
 from occstream.data.scene import Scene
 from occstream.errors import InputError, blame
 from occstream.geometry.camera import Camera
@@ -47,11 +49,9 @@ class BenchmarkScene(Scene):
 
     def frame(self, index: int) -> Frame:
         images, cameras, poses = {}, {}, {}
-        for shot in self._rows.shots[self._rows.shots["frame"] == self._row(index)["number"]]:
+        for shot in self._shots(index):
             name, path = shot["camera"].decode(), self._image_path(shot["file"].decode())
-            width, height = shot["size"].tolist()
-            with blame(f"{self._tables}: {name} of frame {self.frame_name(index)}"):
-                cameras[name] = Camera.from_matrix(width, height, shot["intrinsics"], shot["ego_from_camera"])
+            cameras[name] = self._camera(shot, index)
             images[name], poses[name] = read_image(path), shot["world_from_ego"].copy()
             with blame(path):
                 check_image(images[name], cameras[name], name)
@@ -77,6 +77,14 @@ class BenchmarkScene(Scene):
         parts = [array.tobytes() for array in (self._rows.frames["world_from_ego"], *geometry)]
         return hashlib.sha256(b"".join([super().fingerprint().encode(), *parts])).hexdigest()
 
+    def label_path(self, index: int) -> Path:
+        return super().label_path(index) if self.label_folder else self._published_path(index)
+
+    def labels(self, index: int, *, with_lidar_mask: bool = True) -> Labels:
+        if self.label_folder:
+            return read_labels(self.label_path(index), self.grid, self.classes, with_lidar_mask=with_lidar_mask)
+        return self._published_labels(index, with_lidar_mask=with_lidar_mask)
+
     def has_labels(self, index: int) -> bool:
         return self.label_path(index).is_file()
 
@@ -85,19 +93,39 @@ class BenchmarkScene(Scene):
         path = self.path / row["sweep"].decode()
         if not path.is_file():
             return None
+        points = self._read_points(path)
+        return transform(row["ego_from_lidar"], points[np.isfinite(points).all(axis=1)])
+
+    @abstractmethod
+    def _published_path(self, index: int) -> Path: ...
+
+    @abstractmethod
+    def _published_labels(self, index: int, *, with_lidar_mask: bool) -> Labels: ...
+
+    def _read_points(self, path: Path) -> Float[np.ndarray, "n 3"]:
         with blame(path, OSError):
             if (size := path.stat().st_size) > MAX_SWEEP_BYTES or size % (4 * self._VALUES_PER_POINT):
                 raise InputError(
                     f"is not a whole sweep of {self._VALUES_PER_POINT} float32 values a point, "
                     f"of at most {MAX_SWEEP_BYTES >> 20} MiB; restore or remove it"
                 )
-            points = np.fromfile(path, "<f4").reshape(-1, self._VALUES_PER_POINT)[:, :3]
-        return transform(row["ego_from_lidar"], points[np.isfinite(points).all(axis=1)])
+            return np.fromfile(path, "<f4").reshape(-1, self._VALUES_PER_POINT)[:, :3]
+
+    def _shots(self, index: int) -> Records:
+        return self._rows.shots[self._rows.shots["frame"] == self._row(index)["number"]]
+
+    def _camera(self, shot: np.void, index: int) -> Camera:
+        width, height = shot["size"].tolist()
+        with blame(f"{self._tables}: {shot['camera'].decode()} of frame {self.frame_name(index)}"):
+            return Camera.from_matrix(width, height, shot["intrinsics"], shot["ego_from_camera"])
 
     def _image_path(self, file: str) -> Path:
         return self.path / file
 
     def _row(self, index: int) -> np.void:
+        return self._row_at(self.timestamps_ns[index])
+
+    def _row_at(self, time_ns: int) -> np.void:
         # A slice of a scene keeps all the rows, and only some of the timestamps.
         frames = self._rows.frames
-        return frames[np.searchsorted(frames["time_ns"], self.timestamps_ns[index])]
+        return frames[np.searchsorted(frames["time_ns"], time_ns)]

@@ -43,21 +43,43 @@ class Boxes(NamedTuple):
 
 
 def read_boxes(path: Path, classes: ClassSet) -> tuple[Int64[np.ndarray, " n"], Boxes]:
-    """World-frame boxes in order of time, with their times."""
-    table = Table(path, BOX_COLUMNS)
-    times, tracks = table.timestamps(), table.integers("track", "the whole number that is its id in the labels")
+    """World-frame boxes in order of time, with their times. Id 0 means none, so track 0 takes the id after the last."""
     known = {name.lower(): index for index, name in enumerate(classes.names)}
     known |= {str(index): index for index in known.values()}
-    kinds = table.parse("class", lambda text: known[text.lower()], f"one of {', '.join(classes.names)}")
-    centres, sizes = table.numbers("x", "y", "z"), table.numbers("length", "width", "height")
+
+    def read(table: Table) -> tuple[np.ndarray, ...]:
+        return (
+            np.array(table.line_numbers, np.int64),
+            table.timestamps(),
+            table.integers("track", "the whole number that is its id in the labels"),
+            np.array(table.parse("class", lambda text: known[text.lower()], f"one of {', '.join(classes.names)}"), int),
+            table.numbers("x", "y", "z"),
+            table.numbers("length", "width", "height"),
+            table.numbers("yaw")[:, 0],
+        )
+
+    columns = list(map(np.concatenate, zip(*map(read, Table.blocks(path, BOX_COLUMNS)), strict=True)))
+    order = np.lexsort((columns[2], columns[1]))
+    lines, times, tracks, kinds, centres, sizes, yaws = (columns.pop(0)[order] for _ in range(len(columns)))
     for row in np.flatnonzero((sizes <= 0).any(axis=1)):
-        raise InputError(f"{path}: line {table.line_numbers[row]}: length, width and height must be positive")
-    velocities = track_velocities(times, tracks, centres)
-    boxes = Boxes(tracks, np.array(kinds, dtype=np.int64), centres, sizes, table.numbers("yaw")[:, 0], velocities)
-    order = np.lexsort((tracks, times))
-    for row in order[1:][(np.diff(times[order]) == 0) & (np.diff(tracks[order]) == 0)]:
-        raise InputError(f"{path}: line {table.line_numbers[row]} repeats track {tracks[row]} at time {times[row]}")
-    return times[order], boxes.select(order)
+        raise InputError(f"{path}: line {lines[row]}: length, width and height must be positive")
+    for row in 1 + np.flatnonzero((np.diff(times) == 0) & (np.diff(tracks) == 0)):
+        raise InputError(f"{path}: line {lines[row]} repeats track {tracks[row]} at time {times[row]}")
+    tracks[tracks == 0] = tracks.max(initial=0) + 1
+    return times, Boxes(tracks, kinds, centres, sizes, yaws, track_velocities(times, tracks, centres))
+
+
+def boxes_between(before: Boxes, after: Boxes, share: float) -> Boxes:
+    """The tracks that are in both, `share` of the way from one to the other."""
+    _, first, second = np.intersect1d(before.ids, after.ids, return_indices=True)
+    before, after = before.select(first), after.select(second)
+    # Modulo half a turn, since a detector may swap a box's ends from one time to the next.
+    turns = (after.yaws - before.yaws + np.pi / 2) % np.pi - np.pi / 2
+    return before._replace(
+        centres=before.centres + share * (after.centres - before.centres),
+        sizes=before.sizes + share * (after.sizes - before.sizes),
+        yaws=before.yaws + share * turns,
+    )
 
 
 def track_velocities(

@@ -1,5 +1,7 @@
 """Class sets. A class's id is its place in the list, and free space takes the next id."""
 
+from collections.abc import Iterable
+
 import msgspec
 import numpy as np
 from jaxtyping import Bool
@@ -7,6 +9,11 @@ from jaxtyping import Bool
 from occstream.errors import InputError
 
 MAX_CLASSES = 254
+# Names that mean ground, those for plain ground first.
+GROUND_NAMES = (
+    *("ground", "floor", "driveable_surface", "drivable_surface", "driveable", "drivable", "road", "pavement"),
+    *("sidewalk", "walkable", "path", "footpath", "parking", "other_flat", "terrain", "grass", "lawn", "gravel"),
+)
 
 
 class ClassSet(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -34,6 +41,17 @@ class ClassSet(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def is_movable(self) -> Bool[np.ndarray, " classes_and_free"]:
         return np.isin(np.arange(self.free + 1), self.movable)
+
+    def stuff_named(self, names: Iterable[str]) -> list[int]:
+        """The ids of the stuff classes among these names, in the names' order and in any letter case."""
+        stuff = {name.lower(): index for index, name in enumerate(self.names) if index not in self.things}
+        return [stuff[name.lower()] for name in names if name.lower() in stuff]
+
+    def stuff_id(self, name: str) -> int:
+        if not (found := self.stuff_named([name])):
+            stuff = (name for index, name in enumerate(self.names) if index not in self.things)
+            raise InputError(f"there is no stuff class {name!r}; choose from {', '.join(stuff)}")
+        return found[0]
 
 
 OCC3D_NUSCENES = ClassSet(

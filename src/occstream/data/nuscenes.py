@@ -4,6 +4,7 @@ import logging
 from pathlib import Path
 
 import numpy as np
+from jaxtyping import Int64
 
 from occstream.data.benchmark import BenchmarkScene, split_by_scene
 from occstream.data.boxes import Boxes, track_velocities
@@ -11,10 +12,21 @@ from occstream.data.classes import OCC3D_NUSCENES
 from occstream.data.index import Index, cached_index
 from occstream.data.instances import instances_from_boxes
 from occstream.data.labels import Labels, read_labels
-from occstream.data.nuscenes_tables import BOX_TABLES, FRAME_TABLES, index_tables, table_path
+from occstream.data.nuscenes_tables import (
+    BOX_TABLES,
+    FRAME_TABLES,
+    LIDARSEG_TABLE,
+    index_tables,
+    lidarseg_classes,
+    table_path,
+)
 from occstream.data.scene import Scene
-from occstream.errors import InputError
-from occstream.geometry.poses import invert, transform
+from occstream.data.survey import NO_CLASS, Footprint, Survey, Sweep, digest
+from occstream.errors import InputError, blame
+from occstream.geometry.camera import Camera
+from occstream.geometry.poses import Pose, invert, transform
+
+_BODY = (-0.8, 3.3, -0.9, 0.9)  # A quarter of a sweep's points lie on the car.
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +58,7 @@ _VERSIONS = {
 }
 
 
-class NuScenesScene(BenchmarkScene):
+class NuScenesScene(BenchmarkScene, Survey):
     classes = OCC3D_NUSCENES
     _VALUES_PER_POINT = 5
 
@@ -58,10 +70,10 @@ class NuScenesScene(BenchmarkScene):
             f"takes the nearest within {box_distance_m:g} m."
         )
 
-    def label_path(self, index: int) -> Path:
+    def _published_path(self, index: int) -> Path:
         return self.path / "gts" / self.name / self.frame_name(index) / "labels.npz"
 
-    def labels(self, index: int, *, with_lidar_mask: bool = True) -> Labels:
+    def _published_labels(self, index: int, *, with_lidar_mask: bool) -> Labels:
         boxes = self.boxes(index)
         return read_labels(
             self.label_path(index),
@@ -73,13 +85,16 @@ class NuScenesScene(BenchmarkScene):
 
     def boxes(self, index: int) -> Boxes:
         """A box's id is its row in `instance.json`, counted from 1."""
-        frames, boxes = self._rows.frames, self._rows.boxes
+        return self.boxes_at(int(self.timestamps_ns[index]))[0]
+
+    def boxes_at(self, time_ns: int) -> tuple[Boxes, Pose]:
+        frames, boxes, pose = self._rows.frames, self._rows.boxes, self._row_at(time_ns)["world_from_ego"]
         if not len(boxes):
             for path in (path for name in BOX_TABLES if not (path := table_path(self._tables, name)).exists()):
                 raise InputError(f"{path}: is missing, and instance ids come from it; restore it from the download")
-            return Boxes.none()
+            return Boxes.none(), pose
         times_ns = frames["time_ns"][boxes["frame"] - frames["number"][0]]
-        now, ego_from_world = times_ns == self.timestamps_ns[index], invert(self.world_from_ego(index))
+        now, ego_from_world = times_ns == time_ns, invert(pose)
         velocities = track_velocities(times_ns, boxes["id"], boxes["centre"])[now]
         boxes, turn = boxes[now], ego_from_world[:3, :3].T
         # Turned in three dimensions before the tilt is dropped, since a box may lean with the road.
@@ -91,7 +106,47 @@ class NuScenesScene(BenchmarkScene):
             boxes["size"].copy(),
             np.arctan2(left, forward),
             velocities @ turn,
-        )
+        ), pose
+
+    def sweep_times_ns(self) -> Int64[np.ndarray, " sweeps"]:
+        """Those of the key frames, since no other sweep has boxes or point classes."""
+        paths = [self.path / name.decode() for name in self._rows.frames["sweep"]]
+        return self._rows.frames["time_ns"][[path.is_file() for path in paths]]
+
+    def sweep_at(self, time_ns: int) -> Sweep:
+        row = self._row_at(time_ns)
+        points = self._read_points(self.path / row["sweep"].decode())
+        classes, kept = np.full(len(points), NO_CLASS, np.uint8), np.isfinite(points).all(axis=1)
+        if path := self._lidarseg_path(row):
+            with blame(path, OSError):
+                if (size := path.stat().st_size) != len(points):
+                    raise InputError(f"has {size} classes for {len(points)} points; restore it from the download")
+                classes = lidarseg_classes(self._tables)[np.fromfile(path, np.uint8)]
+            kept &= classes != self.classes.free
+        mount = row["ego_from_lidar"]
+        return Sweep(transform(mount, points[kept]), classes[kept], mount[:3, 3], row["world_from_ego"])
+
+    def cameras(self, index: int) -> list[Camera]:
+        ego_from_world = invert(self.world_from_ego(index))
+        return [self._camera(shot, index).moved(ego_from_world @ shot["world_from_ego"]) for shot in self._shots(index)]
+
+    def body(self) -> Footprint:
+        return _BODY
+
+    def survey_digest(self) -> str:
+        _, frames, shots, boxes = self._rows
+        # Not the rows' numbers, which differ between the mini and the full tables.
+        numbers = [frames[name] for name in ("time_ns", "world_from_ego", "ego_from_lidar")]
+        numbers += [shots[name] for name in ("size", "intrinsics", "ego_from_camera", "world_from_ego")]
+        numbers += [boxes[name] for name in boxes.dtype.names or () if name != "frame"]
+        files = [
+            path for row in frames for path in (self.path / row["sweep"].decode(), self._lidarseg_path(row)) if path
+        ]
+        return digest([*(array.tobytes() for array in numbers), *files])
+
+    def _lidarseg_path(self, row: np.void) -> Path | None:
+        listed = "lidarseg" in (row.dtype.names or ()) and row["lidarseg"]
+        return self.path / listed.decode() if listed else None
 
 
 def is_root(root: Path) -> bool:
@@ -104,7 +159,7 @@ def list_scenes(root: Path, split: str | None, box_distance_m: float) -> list[Sc
     tables = next((root / version for version in _VERSIONS[split] if (root / version).is_dir()), None)
     if tables is None:
         raise InputError(f"{root}: has no {_VERSIONS[split][0]} folder, which split {split} needs; unpack it there")
-    sources = [table_path(tables, name) for name in FRAME_TABLES + BOX_TABLES]
+    sources = [table_path(tables, name) for name in (*FRAME_TABLES, *BOX_TABLES, LIDARSEG_TABLE)]
     index = cached_index(sources, lambda: index_tables(tables))
     scenes = [NuScenesScene(root, tables, rows, box_distance_m) for rows in split_by_scene(index)]
     chosen: list[Scene] = [scene for scene in scenes if _in_split(scene.name, split)]

@@ -8,7 +8,7 @@ from typing import Annotated, TypeVar
 
 import msgspec
 import numpy as np
-from jaxtyping import Bool, Float64
+from jaxtyping import Bool, Float64, UInt8
 
 from occstream.data.classes import OCC3D_NUSCENES
 from occstream.data.index import Index, Microseconds, Records, inner_paths, plain_names, records
@@ -18,6 +18,7 @@ from occstream.geometry.poses import unit_rotations
 
 FRAME_TABLES = ("scene", "sample", "sensor", "calibrated_sensor", "sample_data", "ego_pose")
 BOX_TABLES = ("category", "instance", "sample_annotation")
+LIDARSEG_TABLE = "lidarseg"
 
 _LIDAR = "LIDAR_TOP"
 _CLASS_OF_CATEGORY = {
@@ -30,6 +31,11 @@ _CLASS_OF_CATEGORY = {
     "vehicle.construction": "construction_vehicle",
     "movable_object.barrier": "barrier",
     "movable_object.trafficcone": "traffic_cone",
+}
+_CLASS_OF_POINTS = _CLASS_OF_CATEGORY | {
+    **{f"flat.{kind}": kind for kind in ("driveable_surface", "sidewalk", "terrain")},
+    **{f"static.{kind}": kind for kind in ("manmade", "vegetation")},
+    "flat.other": "other_flat",
 }
 
 Value = TypeVar("Value")
@@ -71,6 +77,7 @@ class _Mount(_EgoPose):
 
 
 class _Reading(_Row):
+    token: str
     sample_token: str
     ego_pose_token: str
     calibrated_sensor_token: str
@@ -78,6 +85,16 @@ class _Reading(_Row):
     filename: str
     width: int
     height: int
+
+
+class _Lidarseg(_Row):
+    token: str  # That of its sweep.
+    filename: str
+
+
+class _PointCategory(_Row):
+    name: str
+    index: Annotated[int, msgspec.Meta(ge=0, le=255)]
 
 
 class _Instance(_Row):
@@ -122,10 +139,29 @@ def index_tables(folder: Path) -> Index:
         world_from_ego=sweeps["world_from_ego"],
         sweep=sweeps["file"],
         ego_from_lidar=sweeps["ego_from_camera"],
+        **_lidarseg_files(folder, sweeps),
     )
     annotated = all(table_path(folder, name).exists() for name in BOX_TABLES)
     boxes = _boxes(folder, _places(samples)) if annotated else records(frame=np.zeros(0, int))
     return Index(records(name=names, token=tokens), frames, shots, boxes)
+
+
+def lidarseg_classes(folder: Path) -> UInt8[np.ndarray, "256"]:
+    """The class for each byte of a lidarseg file. Noise and the car itself get free's id."""
+    classes = np.full(256, OCC3D_NUSCENES.free, np.uint8)
+    for row in read_rows(table_path(folder, "category"), _PointCategory):
+        if row.name not in ("noise", "vehicle.ego"):
+            classes[row.index] = OCC3D_NUSCENES.names.index(_CLASS_OF_POINTS.get(row.name, "others"))
+    return classes
+
+
+def _lidarseg_files(folder: Path, sweeps: Records) -> dict[str, np.ndarray]:
+    """A column for the frames, if nuScenes-lidarseg is unpacked."""
+    if not (path := table_path(folder, LIDARSEG_TABLE)).exists():
+        return {}
+    files = {row.token.encode(): row.filename for row in read_rows(path, _Lidarseg)}
+    with blame(path):
+        return {"lidarseg": inner_paths(files.get(token, "") for token in sweeps["token"])}
 
 
 def _readings(folder: Path, samples: Sequence[_Sample]) -> tuple[Records, Records]:
@@ -171,6 +207,7 @@ def _readings(folder: Path, samples: Sequence[_Sample]) -> tuple[Records, Record
             frame=frames[rows],
             camera=channels[mount[rows]],
             file=files[rows],
+            **({"token": [readings[row].token.encode() for row in rows]} if chosen is is_lidar else {}),
             size=sizes[rows],
             intrinsics=intrinsics[mount[rows]],
             ego_from_camera=ego_from_sensor[mount[rows]],

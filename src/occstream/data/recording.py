@@ -10,22 +10,25 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float, Int64
 
-from occstream.data.boxes import Boxes, read_boxes
+from occstream.data.boxes import Boxes, boxes_between, read_boxes
 from occstream.data.frame import Frame, check_image
 from occstream.data.images import IMAGE_SUFFIXES, read_image
-from occstream.data.labels import Labels, read_labels
+from occstream.data.labels import MAX_INSTANCE_ID, Labels, check_integers, read_labels
+from occstream.data.poses import POSE_COLUMNS as POSE_COLUMNS
+from occstream.data.poses import poses_path, read_trajectory
 from occstream.data.rig import read_rig
-from occstream.data.scene import Scene
+from occstream.data.survey import NO_CLASS, Footprint, Survey, Sweep, digest
 from occstream.data.tables import Table
 from occstream.errors import InputError, blame
 from occstream.files import read_arrays, visible_entries
-from occstream.geometry.poses import Pose, Trajectory, invert, transform, unit_rotations
+from occstream.geometry.camera import Camera
+from occstream.geometry.poses import Pose, Trajectory, invert, transform
 
 # No camera rig runs at over 1 kHz, so closer frames mean that the unit is not nanoseconds.
 _MIN_FRAME_INTERVAL_NS = 1_000_000
 _CLOCK_SLACK_NS = 1_000_000_000
-
-POSE_COLUMNS = ("timestamp", "x", "y", "z", "qw", "qx", "qy", "qz")
+_MAX_BOX_GAP_NS = 1_100_000_000
+_BODY_MARGIN_M = 0.2
 
 log = logging.getLogger(__name__)
 
@@ -49,9 +52,9 @@ def scene_name(folder: Path) -> str:
     return Path(os.path.abspath(folder)).name  # noqa: PTH100 (a link keeps its own name)
 
 
-class Recording(Scene):
-    def __init__(self, path: Path) -> None:
-        self.path = path
+class Recording(Survey):
+    def __init__(self, path: Path, label_folder: Path | None = None) -> None:
+        self.path, self.label_folder = path, label_folder
         self.name = scene_name(path)
         self.rig = read_rig(path / "rig.yaml")
         self.grid, self.classes, self.ego_from_lidar = self.rig.grid, self.rig.classes, self.rig.ego_from_lidar
@@ -65,7 +68,7 @@ class Recording(Scene):
         self._unclaimed = sorted(
             {f.name for f in folders.values() if f.is_dir()} - {f.folder.name for f in self._images.values()}
         )
-        self._labels = _TimedFiles(path / "labels", [".npz"])
+        self._labels = _TimedFiles(label_folder or path / "labels", [".npz"])
         self.timestamps_ns = self._frame_times()
         self._span_ns = self.timestamps_ns[0] - _CLOCK_SLACK_NS, self.timestamps_ns[-1] + _CLOCK_SLACK_NS
         intervals = np.diff(self.timestamps_ns)
@@ -97,8 +100,8 @@ class Recording(Scene):
         return self._pose_at(int(self.timestamps_ns[index]))
 
     def fingerprint(self) -> str:
-        with blame(self.path / "poses.csv", OSError):
-            sources = [(self.path / name).read_bytes() for name in ("rig.yaml", "poses.csv")]
+        with blame(self.poses_path, OSError):
+            sources = [path.read_bytes() for path in (self.path / "rig.yaml", self.poses_path)]
         return hashlib.sha256(b"".join([super().fingerprint().encode(), *sources])).hexdigest()
 
     def has_labels(self, index: int) -> bool:
@@ -112,18 +115,82 @@ class Recording(Scene):
         time = int(self.timestamps_ns[index])
         if (swept := self._nearest(self._sweeps.times_ns, time)) is None:
             return None
-        points = read_arrays(self._sweeps.paths[swept], ["points"])["points"].astype(np.float64)
-        if points.shape[1:] != (3,):
-            raise InputError(f"{self._sweeps.paths[swept]}: points has shape {points.shape}; expected N×3")
-        ego_from_lidar = invert(self._pose_at(time)) @ self._pose_at(swept) @ self.ego_from_lidar
-        return transform(ego_from_lidar, points[np.isfinite(points).all(axis=1)])
+        sweep = self._read_sweep(swept, [])
+        return transform(invert(self._pose_at(time)) @ sweep.world_from_ego, sweep.points)
 
     def boxes(self, index: int) -> Boxes:
-        time, (times, boxes) = int(self.timestamps_ns[index]), self._boxes
-        if (drawn := self._nearest(times, time)) is None:
+        time = int(self.timestamps_ns[index])
+        if (drawn := self._nearest(self._boxes[0], time)) is None:
             return Boxes.none()
-        rows = slice(*np.searchsorted(times, [drawn, drawn + 1]))
-        return boxes.select(rows).moved(invert(self._pose_at(time)))
+        return self._drawn(drawn).moved(invert(self._pose_at(time)))
+
+    def sweep_times_ns(self) -> Int64[np.ndarray, " sweeps"]:
+        """Less those before the first pose or after the last."""
+        times, (drawn, boxes) = self._sweeps.times_ns, self._boxes
+        for path, own in ((self._sweeps.folder, times), (self.path / "boxes.csv", drawn)):
+            if len(own) and (own[-1] < self._span_ns[0] or own[0] > self._span_ns[1]):
+                raise InputError(f"{path}: no time lies near any frame's; use nanoseconds on one clock throughout")
+        if boxes.ids.max(initial=0) > MAX_INSTANCE_ID:
+            raise InputError(f"{self.path / 'boxes.csv'}: has track {boxes.ids.max()}; keep ids to {MAX_INSTANCE_ID}")
+        return times[np.array([self._trajectory.covers(time) for time in times.tolist()], bool)]
+
+    def sweep_at(self, time_ns: int) -> Sweep:
+        return self._read_sweep(time_ns, ["classes"])
+
+    def boxes_at(self, time_ns: int) -> tuple[Boxes, Pose]:
+        """Interpolated, so that boxes may be drawn less often than the LiDAR turns."""
+        times, nearest = self._boxes[0], self._nearest(self._boxes[0], time_ns)
+        boxes, place = self._drawn(nearest) if nearest is not None else Boxes.none(), np.searchsorted(times, time_ns)
+        if nearest != time_ns and 0 < place < len(times):
+            before, after = times[place - 1 : place + 1].tolist()
+            if after - before <= _MAX_BOX_GAP_NS:
+                moving = boxes_between(self._drawn(before), self._drawn(after), (time_ns - before) / (after - before))
+                boxes = boxes.select(~np.isin(boxes.ids, moving.ids))
+                boxes = Boxes(*map(np.concatenate, zip(moving, boxes, strict=True)))
+        return boxes, np.eye(4)
+
+    def cameras(self, index: int) -> list[Camera]:
+        time, ego_from_world = int(self.timestamps_ns[index]), invert(self.world_from_ego(index))
+        return [
+            self.rig.cameras[name].moved(ego_from_world @ self._pose_at(fired))
+            for name, files in self._checked_images.items()
+            if (fired := self._nearest(files.times_ns, time)) is not None
+        ]
+
+    def body(self) -> Footprint:
+        """The rectangle around the sensors and the ego origin."""
+        x, y, _ = np.array(
+            [np.zeros(3), self.ego_from_lidar[:3, 3], *(c.position for c in self.rig.cameras.values())]
+        ).T
+        return x.min() - _BODY_MARGIN_M, x.max() + _BODY_MARGIN_M, y.min() - _BODY_MARGIN_M, y.max() + _BODY_MARGIN_M
+
+    def survey_digest(self) -> str:
+        times = [files.times_ns.tobytes() for files in (self._sweeps, *self._images.values())]
+        tables = [self.path / name for name in ("rig.yaml", "boxes.csv", "frames.csv")]
+        return digest([*times, *tables, self.poses_path, *self._sweeps.paths.values()])
+
+    @cached_property
+    def poses_path(self) -> Path:
+        return poses_path(self.path)
+
+    def _read_sweep(self, time_ns: int, optional: Sequence[str]) -> Sweep:
+        arrays = read_arrays(self._sweeps.paths[time_ns], ["points"], optional)
+        points = arrays["points"].astype(np.float64)
+        classes = arrays.get("classes", np.full(points.shape[:1], NO_CLASS, np.uint8))
+        with blame(self._sweeps.paths[time_ns]):
+            if points.shape[1:] != (3,):
+                raise InputError(f"points has shape {points.shape}; expected N×3")
+            if classes.shape != points.shape[:1]:
+                raise InputError(f"classes has shape {classes.shape}; expected one for each of {len(points)} points")
+            if len(given := classes[classes != NO_CLASS]):
+                check_integers("classes", given, 0, self.classes.free - 1, f" (rig.yaml's classes; {NO_CLASS} is none)")
+        finite, mount = np.isfinite(points).all(axis=1), self.ego_from_lidar
+        points, classes = transform(mount, points[finite]), classes[finite].astype(np.uint8)
+        return Sweep(points, classes, mount[:3, 3], self._pose_at(time_ns))
+
+    def _drawn(self, time_ns: int) -> Boxes:
+        times, boxes = self._boxes
+        return boxes.select(slice(*np.searchsorted(times, [time_ns, time_ns + 1])))
 
     def _frame_times(self) -> Int64[np.ndarray, " frames"]:
         if (self.path / "frames.csv").exists():
@@ -140,7 +207,7 @@ class Recording(Scene):
 
     def _pose_at(self, time_ns: int) -> Pose:
         trajectory = self._trajectory
-        with blame(self.path / "poses.csv"):
+        with blame(self.poses_path):
             return trajectory.at(time_ns)
 
     @cached_property
@@ -164,11 +231,7 @@ class Recording(Scene):
 
     @cached_property
     def _trajectory(self) -> Trajectory:
-        table = Table(self.path / "poses.csv", POSE_COLUMNS)
-        times, order = table.increasing_order()
-        positions, quaternions = table.numbers("x", "y", "z")[order], table.numbers("qw", "qx", "qy", "qz")[order]
-        with blame(table.path):
-            return Trajectory(times, positions, unit_rotations(quaternions))
+        return read_trajectory(self.poses_path)
 
     @cached_property
     def _sweeps(self) -> _TimedFiles:

@@ -29,6 +29,8 @@ class Scene(ABC):
     ego_from_lidar: Pose = np.eye(4)
     token: str = ""  # A benchmark's own id for the scene: nuScenes' scene token, or Waymo's context name.
     label_rule: str = ""  # How the reader derives labels that the files lack. Scores depend on it.
+    label_folder: Path | None = None  # It holds `<frame>.npz` files that stand in for the scene's own labels.
+    label_source: str = ""  # Tells such folders apart.
 
     def __len__(self) -> int:
         return len(self.timestamps_ns)
@@ -53,7 +55,7 @@ class Scene(ABC):
 
     def label_path(self, index: int) -> Path:
         """Where the frame's labels are, or would be."""
-        return self.path / "labels" / f"{self.frame_name(index)}.npz"
+        return (self.label_folder or self.path / "labels") / f"{self.frame_name(index)}.npz"
 
     def fingerprint(self) -> str:
         """Tells apart scenes of one name, and different choices of frames."""

@@ -1,16 +1,19 @@
 """Finding the scenes in a data folder, whatever its layout."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
 from occstream.data import DEFAULT_BOX_DISTANCE_M, nuscenes, waymo
+from occstream.data.label_folder import scene_folder, use_labels
+from occstream.data.poses import POSE_FILES
 from occstream.data.recording import Recording, scene_name
 from occstream.data.scene import Scene
 from occstream.errors import InputError
 from occstream.files import visible_entries
 
 # A folder with poses but no rig is a broken recording, to be reported and not passed over.
-_RECORDING_PARTS = ("rig.yaml", "poses.csv")
+_RECORDING_PARTS = ("rig.yaml", *POSE_FILES)
 _LAYOUTS = (
     "give a recording, a folder of recordings, a nuScenes root (with v1.0-trainval/ or v1.0-mini/) "
     "or a TrackOcc-Waymo root (with kitti_format/)"
@@ -23,11 +26,13 @@ def load_scenes(
     frames: slice = slice(None),
     split: str | None = None,
     *,
+    labels: str | Path | None = None,
     default_split: str | None = None,
     box_distance_m: float = DEFAULT_BOX_DISTANCE_M,
 ) -> list[Scene]:
     """The scenes of recordings, folders of recordings or benchmarks: those named, or all, each cut to `frames`.
 
+    `labels` is a folder from `occstream label`, which is read in place of the scenes' own labels.
     `default_split` applies to benchmarks when neither `split` nor `scenes` chooses. On nuScenes, a thing voxel that
     touches no box takes the id of the nearest one within `box_distance_m`.
     """
@@ -50,11 +55,16 @@ def load_scenes(
     for name in (name for name in wanted if name not in names):
         within, more = f" in split {split}" * bool(split), ", …" * (len(names) > 10)
         raise InputError(f"{source}: has no scene {name!r}{within}; it has {', '.join(names[:10])}{more}")
-    found = [
-        Recording(entry) if isinstance(entry, Path) else entry
-        for name, entry in zip(names, listed, strict=True)
-        if not wanted or name in wanted
-    ]
+    named = [(name, entry) for name, entry in zip(names, listed, strict=True) if not wanted or name in wanted]
+    if labels is not None:
+        for name in (name for name, count in Counter(name for name, _ in named).items() if count > 1):
+            raise InputError(f"{source}: two scenes are named {name}, and would share labels in {labels}; rename one")
+    found = []
+    for name, entry in named:
+        folder = None if labels is None else scene_folder(Path(labels), name, alone=len(named) == 1)
+        found.append(Recording(entry, folder) if isinstance(entry, Path) else entry)
+        if folder:
+            use_labels(found[-1], folder)
     if not (chosen := [part for scene in found if len(part := scene[frames])]):
         longest = max(map(len, found), default=0)
         raise InputError(f"{source}: the range of frames is empty; the longest scene has {longest} frames")
@@ -77,8 +87,11 @@ def labelled(scenes: Sequence[Scene]) -> list[Scene]:
     parts = [scene[[index for index in range(len(scene)) if scene.has_labels(index)]] for scene in scenes]
     for scene, part in zip(scenes, parts, strict=True):
         if not len(part):
-            example = scene.label_path(0).relative_to(scene.path)
-            raise InputError(f"{scene.path}: has no labels for these frames; add files such as {example}")
+            source = scene.label_folder or scene.path
+            raise InputError(
+                f"{source}: has no labels for these frames; add files such as {scene.label_path(0).relative_to(source)}"
+                ", or build them with `occstream label` and give --labels"
+            )
     if len({(scene.grid, scene.classes) for scene in scenes}) > 1:
         other = next(scene for scene in scenes if (scene.grid, scene.classes) != (scenes[0].grid, scenes[0].classes))
         raise InputError(f"{other.path}: its grid or classes differ from those of {scenes[0].path}; use them apart")

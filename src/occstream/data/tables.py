@@ -2,8 +2,9 @@
 
 import csv
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from decimal import Decimal
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -12,31 +13,26 @@ from jaxtyping import Float64, Int64
 from occstream.errors import InputError, blame
 
 _SEPARATORS = ",;\t| "
-_MAX_TITLE_LINES = 50
+_BLOCK_ROWS = 4096
+MAX_TITLE_LINES = 50
+
+Row = tuple[int, Sequence[str]]  # A line's number, and its cells in the order of the wanted columns.
 
 
 class Table:
-    def __init__(self, path: Path, columns: Sequence[str]) -> None:
-        self.path = path
-        with blame(path, OSError, csv.Error):
-            try:
-                lines = path.read_text(encoding="utf-8-sig").split("\n")
-            except UnicodeDecodeError as error:
-                raise InputError("is not UTF-8 text; save it as CSV UTF-8") from error
-            first, separator, header = _find_header(lines, columns)
-            self._places = {name: header.index(name) for name in columns}
-            self._rows: list[list[str]] = []
-            self.line_numbers: list[int] = []
-            reader = csv.reader(lines[first:], delimiter=separator, skipinitialspace=True)
-            for row in reader:
-                if not "".join(row).strip() or _names(row) == header:
-                    continue
-                if row[0].startswith("#") and len(row) != len(header):  # A full row may start with #N/A.
-                    continue
-                if len(row) <= max(self._places.values()) or "".join(row[len(header) :]).strip():
-                    raise InputError(f"line {first + reader.line_num} has {len(row)} values for {len(header)} columns")
-                self._rows.append(row)
-                self.line_numbers.append(first + reader.line_num)
+    def __init__(self, path: Path, columns: Sequence[str], rows: Iterable[Row] | None = None) -> None:
+        """Reads the file, unless its `rows` are given."""
+        self.path, self._places = path, {name: place for place, name in enumerate(columns)}
+        numbered = list(_read_rows(path, columns) if rows is None else rows)
+        self.line_numbers, self._rows = [line for line, _ in numbered], [cells for _, cells in numbered]
+
+    @classmethod
+    def blocks(cls, path: Path, columns: Sequence[str]) -> Iterator["Table"]:
+        """A long table in parts, at least one, since its text takes ten times the memory of its numbers."""
+        rows, full = _read_rows(path, columns), True
+        while full:
+            yield (block := cls(path, columns, islice(rows, _BLOCK_ROWS)))
+            full = len(block) == _BLOCK_ROWS
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -63,9 +59,11 @@ class Table:
             "timestamp", "whole nanoseconds with every digit (spreadsheets round them unless kept as text)"
         )
 
-    def increasing_order(self) -> tuple[Int64[np.ndarray, " rows"], Int64[np.ndarray, " rows"]]:
+    def increasing_order(
+        self, times: Int64[np.ndarray, " rows"] | None = None
+    ) -> tuple[Int64[np.ndarray, " rows"], Int64[np.ndarray, " rows"]]:
         """The sorted timestamps, which must differ, and the row of each."""
-        times = self.timestamps()
+        times = self.timestamps() if times is None else times
         if not len(times):
             raise InputError(f"{self.path}: has no rows below its header")
         order = np.argsort(times, kind="stable")
@@ -76,13 +74,41 @@ class Table:
         return times[order], order
 
 
+def text_lines(path: Path) -> Iterator[str]:
+    with blame(path, OSError), path.open(encoding="utf-8-sig") as file:
+        try:
+            yield from (line.rstrip("\n") for line in file)
+        except UnicodeDecodeError as error:
+            raise InputError("is not UTF-8 text; save it as CSV UTF-8") from error
+
+
+def _read_rows(path: Path, columns: Sequence[str]) -> Iterator[Row]:
+    lines = text_lines(path)
+    top = list(islice(lines, MAX_TITLE_LINES))
+    with blame(path, csv.Error):
+        first, separator, header = _find_header(top, columns)
+    places = [header.index(name) for name in columns]
+    reader = csv.reader(chain(top[first:], lines), delimiter=separator, skipinitialspace=True)
+    try:
+        for row in reader:
+            if not "".join(row).strip() or (not row[0].isdecimal() and _names(row) == header):
+                continue
+            if row[0].startswith("#") and len(row) != len(header):  # A full row may start with #N/A.
+                continue
+            if len(row) <= max(places) or "".join(row[len(header) :]).strip():
+                raise csv.Error(f"line {first + reader.line_num} has {len(row)} values for {len(header)} columns")
+            yield first + reader.line_num, [row[place] for place in places]
+    except csv.Error as error:
+        raise InputError(f"{path}: {error}") from error
+
+
 def _names(row: list[str]) -> list[str]:
     return [cell.strip("# \t\xa0").lower() for cell in row]
 
 
 def _find_header(lines: list[str], columns: Sequence[str]) -> tuple[int, str, list[str]]:
     missing = list(columns)
-    for number, line in enumerate(lines[:_MAX_TITLE_LINES], start=1):
+    for number, line in enumerate(lines, start=1):
         for separator in _SEPARATORS:
             header = _names(next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
             missing = min(missing, [name for name in columns if name not in header], key=len)

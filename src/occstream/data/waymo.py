@@ -25,11 +25,11 @@ class WaymoScene(BenchmarkScene):
         super().__init__(root, _infos_path(root, split), rows)
         self._split = split
 
-    def label_path(self, index: int) -> Path:
+    def _published_path(self, index: int) -> Path:
         sequence, frame = divmod(int(self.frame_name(index)) % 1_000_000, 1000)
         return self.path / "pano_voxel04" / _LABEL_FOLDERS[self._split] / f"{sequence:03}" / f"{frame:03}_04.npz"
 
-    def labels(self, index: int, *, with_lidar_mask: bool = True) -> Labels:
+    def _published_labels(self, index: int, *, with_lidar_mask: bool) -> Labels:
         path, masks = self.label_path(index), ("mask_camera", "infov")
         labels = read_labels(path, self.grid, self.classes, with_lidar_mask=with_lidar_mask, camera_masks=masks)
         # Both evaluators discard the ids of signs. What ids on other stuff mean is for the protocol to say.

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from occstream.data.label_folder import layout_difference
 from occstream.data.peer_predictions import open_predictions
 from occstream.data.scene import Scene
 from occstream.data.scenes import labelled
@@ -35,13 +36,10 @@ class Job:
 
     def __init__(self, scenes: Sequence[Scene], predictions: Path, protocol: str, *, quick: bool) -> None:
         self.scenes, self._folder = labelled(scenes), open_predictions(predictions)
-        self._folder.check_covers(self.scenes)
         first = self.scenes[0]
-        grid, classes = self._folder.layout(first)
-        if grid != first.grid or classes.names != first.classes.names:
-            raise InputError(
-                f"{predictions}: the model's grid or classes differ from those of {first.path}; train one for them"
-            )
+        if cause := layout_difference(*self._folder.layout(first), first):
+            raise InputError(f"{predictions}: the model's {cause}; train one for them, with `occstream train --init`")
+        self._folder.check_covers(self.scenes)
         self._protocol = choose_protocol(protocol, first.classes)
         self._why_no_poses = "this is a quick run" if quick else _pose_trouble(self.scenes)
         self._description = {
@@ -81,7 +79,8 @@ class Job:
         """Keeps this job's parts from those of a failed one, or of another that runs beside it."""
         paths = (self._folder.frame_path(scene, index) for scene in self.scenes for index in range(len(scene)))
         files = [(str(path), path.stat().st_mtime_ns) for path in paths]
-        job = rank.launch, rank.count, self._description, str(self.scenes[0].path), files
+        sources = [scene.label_source for scene in self.scenes]
+        job = rank.launch, rank.count, self._description, str(self.scenes[0].path), files, sources
         return hashlib.sha256(repr(job).encode()).hexdigest()[:16]
 
 
