@@ -1,0 +1,1 @@
+"""Voxel labels from LiDAR and boxes."""
