@@ -15,6 +15,8 @@ from occstream.training.config import TrainingConfig
 from occstream.training.presets import PRESETS
 
 DEFAULT_MINUTES = 30
+_PRESET_VOXEL_M = 0.4
+_SIZES_IN_METRES, _LARGEST = ("min_scale_m", "max_scale_m", "max_offset_m", "unsure_spread_m"), 1e9
 
 
 @dataclass(kw_only=True)
@@ -37,35 +39,40 @@ class Train(SceneOptions):
     epochs: float | None = None
     """The total number of steps, counted so that an epoch has a batch slot for each frame."""
     init: Path | None = None
-    """Start from this model's weights and sizes. The bundled model's name is tiny."""
+    """Start from this model's sizes, and the weights that fit the data. The bundled model's name is tiny."""
     validation: Annotated[tuple[Path, ...], tyro.conf.arg(metavar="DATA [DATA ...]")] = ()
     """Score these scenes during the run. Of a benchmark, the val split is taken."""
     validation_frames: Annotated[str, tyro.conf.arg(metavar="A:B")] = ":"
     """A Python slice of each validation scene's frames."""
+    validation_labels: Annotated[Path | None, tyro.conf.arg(metavar="DIR")] = None
+    """The validation scenes' label folder, if it is not that of --labels."""
     seed: int = 0
     """Fixes the first weights and the order of the data."""
     device: Device = "auto"
     config: Annotated[TrainingConfig, tyro.conf.arg(name="")]
 
 
-def _parse(arguments: Sequence[str]) -> Train:
-    """The preset and --init set the defaults of the other options, so they are read first."""
+def _parse(arguments: Sequence[str], voxel_size: float | None = None) -> Train:
+    """The preset, --init and the data's voxel size set the defaults of the other options, so they are read first."""
     first = argparse.ArgumentParser("occstream train", add_help=False, allow_abbrev=False)
     first.add_argument("--preset", choices=PRESETS, default="tiny")
     first.add_argument("--init")
     known = first.parse_known_args(arguments)[0]
-    defaults = PRESETS[known.preset]
+    defaults, tuned_for = PRESETS[known.preset], _PRESET_VOXEL_M
     if known.init:
         from occstream.model.files import read_description
 
-        defaults = msgspec.structs.replace(defaults, model=read_description(known.init).model)
+        source = read_description(known.init)
+        defaults, tuned_for = msgspec.structs.replace(defaults, model=source.model), source.grid.voxel_size
+    # A Gaussian keeps its size in voxels, with the cube of which its cost grows.
+    scale = (voxel_size or tuned_for) / tuned_for
+    sizes = {name: min(getattr(defaults.model, name) * scale, _LARGEST) for name in _SIZES_IN_METRES}
+    defaults = msgspec.structs.replace(defaults, model=msgspec.structs.replace(defaults.model, **sizes))
     return parse(Train, "train", arguments, default=Train(data=(), out=tyro.MISSING, config=defaults))
 
 
 def run(arguments: Sequence[str]) -> None:
     options = _parse(arguments)
-    with blame("options", msgspec.ValidationError):
-        config = msgspec.convert(msgspec.to_builtins(options.config), TrainingConfig)
     lengths = [value for value in (options.minutes, options.steps, options.epochs) if value is not None]
     if len(lengths) > 1:
         raise InputError("give only one of --minutes, --steps and --epochs")
@@ -74,7 +81,11 @@ def run(arguments: Sequence[str]) -> None:
     if options.epochs and not options.data:
         raise InputError("--epochs needs DATA; give --steps or --minutes to train on simulation alone")
     scenes = options.load(*options.data, default_split="train") if options.data else []
-    held_out = SceneOptions(frames=options.validation_frames, box_distance=options.box_distance)
+    options = _parse(arguments, scenes[0].grid.voxel_size) if scenes else options
+    with blame("options", msgspec.ValidationError):
+        config = msgspec.convert(msgspec.to_builtins(options.config), TrainingConfig)
+    labels = options.validation_labels or options.labels
+    held_out = SceneOptions(frames=options.validation_frames, labels=labels, box_distance=options.box_distance)
     validation = held_out.load(*options.validation, default_split="val") if options.validation else []
 
     from occstream.model.files import MODEL_FILE

@@ -21,7 +21,7 @@ from occstream.errors import InputError, blame
 from occstream.files import visible_entries, write_json
 from occstream.geometry.grid import Grid
 from occstream.model.devices import choose_device
-from occstream.model.files import MODEL_FILE, load_model, model_digest
+from occstream.model.files import MODEL_FILE, load_model, model_digest, read_description
 from occstream.model.step import SGE
 from occstream.progress import Report, silent
 from occstream.ranks import Rank
@@ -29,9 +29,12 @@ from occstream.training.cluster import trainer_settings
 from occstream.training.config import TrainingConfig
 from occstream.training.keeper import CHECKPOINT_FILE, Keeper
 from occstream.training.loop import Budget, Training
+from occstream.training.transfer import transfer
 
 RUN_VERSION = 1
 RUN_FILE = "run.json"
+
+log = logging.getLogger(__name__)
 
 
 def train(
@@ -77,9 +80,11 @@ def train(
         ):
             torch.load(checkpoint, map_location="cpu", weights_only=True, mmap=True)
     torch.manual_seed(seed)
-    model = SGE(config.model, grid, classes, pretrained=config.pretrained and not (init or resuming))
-    if init and not resuming:
-        _start_from(init, model)
+    inherits_backbone = init and read_description(init).model.backbone == config.model.backbone
+    model = SGE(config.model, grid, classes, pretrained=config.pretrained and not (inherits_backbone or resuming))
+    for note in transfer(load_model(init), model) if init and not resuming else ():
+        if rank.index == 0:
+            log.warning("%s: %s", init, note)
     if config.frozen_first_stage:
         model.images.freeze_first_stage()
     for scene in (*scenes[:1], *validation[:1]):  # Fail on plain mistakes before writing anything.
@@ -112,7 +117,8 @@ def _identity(
     scenes: Sequence[Scene], grid: Grid, classes: ClassSet, config: TrainingConfig, seed: int, init: Path | None
 ) -> dict[str, Any]:
     """What must be the same for a run to resume."""
-    frames = hashlib.sha256(repr([(scene.name, scene.fingerprint(), scene.label_rule) for scene in scenes]).encode())
+    sources = [(scene.name, scene.fingerprint(), scene.label_rule + scene.label_source) for scene in scenes]
+    frames = hashlib.sha256(repr(sources).encode())
     identity = {
         "version": RUN_VERSION,
         "config": config,
@@ -142,15 +148,3 @@ def _check_folder(out: Path, identity: dict[str, Any]) -> None:
             f"{out}: holds a run that differs in {' and '.join(differing)}; "
             "repeat its command to resume it, or choose another --out"
         )
-
-
-def _start_from(init: Path, model: SGE) -> None:
-    source = load_model(init)
-    if source.classes != model.classes:
-        raise InputError(f"{init}: was trained for other classes than the data has; train without --init")
-    try:
-        model.load_state_dict(source.state_dict())
-    except RuntimeError as error:
-        raise InputError(
-            f"{init}: its layers do not fit this config and grid; give the options it was trained with"
-        ) from error
