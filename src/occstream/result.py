@@ -7,10 +7,14 @@ from functools import cached_property
 import numpy as np
 import torch
 from jaxtyping import Int32, UInt8
+from numpy.typing import ArrayLike
 
+from occstream import planning
+from occstream.data.classes import ClassSet
 from occstream.data.predictions import GaussianArrays, Track
 from occstream.geometry.camera import Camera
 from occstream.geometry.grid import Grid
+from occstream.geometry.poses import Pose
 from occstream.geometry.visibility import visible_voxels
 from occstream.model.gaussians import precision_matrices
 from occstream.ops.common import Lattice
@@ -28,8 +32,29 @@ class Result:
     gaussians: GaussianArrays  # The memory, in the ego frame.
     timestamp_ns: int
     grid: Grid
-    free: int  # The class of empty voxels.
+    classes: ClassSet
+    world_from_ego: Pose
     cameras: Sequence[Camera]  # Those that gave an image.
+
+    @property
+    def free(self) -> int:
+        """The class of empty voxels."""
+        return self.classes.free
+
+    def birds_eye(
+        self, low_m: float = 0.1, high_m: float = 2.0, *, ground: str | Sequence[str] | None = None
+    ) -> planning.BirdsEye:
+        """A map of what lies from `low_m` to `high_m` above the ground. By default, names tell the ground's classes."""
+        kinds = planning.ground_classes(self.classes, ground)
+        return planning.birds_eye(
+            self.semantics, self.observed, self.grid, self.world_from_ego, self.free, kinds, (low_m, high_m)
+        )
+
+    def at(self, world_points: ArrayLike) -> planning.Contents:
+        """What is at these points, of shape [..., 3]. Beyond the grid the class is -1."""
+        return planning.contents_at(
+            world_points, self.semantics, self.instances, self.observed, self.grid, self.world_from_ego, self.free
+        )
 
     @cached_property
     def observed(self) -> UInt8[np.ndarray, "x y z"]:
