@@ -78,7 +78,8 @@ class Tracker:
             gaussians=GaussianArrays(*map(_array, gaussians)),
             timestamp_ns=frame.timestamp_ns,
             grid=self.grid,
-            free=self.classes.free,
+            classes=self.classes,
+            world_from_ego=frame.world_from_ego,
             cameras=[camera for _, camera in sample.views],
         )
         self._state, self._scene, self._previous = state, scene, sample.now
