@@ -62,12 +62,15 @@ def birds_eye(
         level = floor[tuple(distance_transform_edt(~has_ground, return_distances=False, return_indices=True))]
     else:
         level = np.full(floor.shape, -grid.origin[2] / grid.voxel_size - 0.5)
+    # What lies under the supposed ground shows that it is a roof or a mistake, which must hide no obstacle.
+    solid = (semantics != free) & ~is_ground
+    level = np.where(solid.any(axis=2), np.minimum(level, solid.argmax(axis=2)), level)
     heights = layers - level[..., None]
     # A voxel is in the band from its centre upwards, or ground that is a little misjudged would fill the map.
     high_enough = heights > low - _SLACK
     first = high_enough.argmax(axis=2)
     in_band = high_enough & ((heights - 0.5 < high - _SLACK) | (layers == first[..., None]))
-    blocked = (in_band & (semantics != free) & ~is_ground).any(axis=2)
+    blocked = (in_band & solid).any(axis=2)
     # Only the bottom of the band will do: the air behind a low wall is seen, but not what stands there.
     seen_low, seen_floor = (np.take_along_axis(observed, at[..., None], axis=2)[..., 0] > 0 for at in (first, floor))
     clear = high_enough[..., -1] & (seen_low | (seen_floor & has_ground))

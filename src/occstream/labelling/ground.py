@@ -12,6 +12,7 @@ MAX_SLOPE = 0.35
 _HEADROOM_M = 1.0  # What hangs higher than this over a cell's lowest point does not stand on it.
 _NEAR_CELLS = 50  # Farther out, cells grow with their range, as the gaps between a LiDAR's rings do.
 _MAX_RANGE_M = 300.0
+_MIN_PATCH_CELLS = 16
 
 
 def heights_above_ground(
@@ -20,19 +21,25 @@ def heights_above_ground(
     """Of ego-frame points. Only those in `evidence` can define the ground. Infinite if there is none.
 
     A cell is flat if nothing stands on its lowest point. Flat cells join into patches, and a patch is ground if most
-    of it rises no more steeply than MAX_SLOPE from all other cells, or lies level with the vehicle and near it.
+    of it rises no more steeply than MAX_SLOPE from all other patches, or lies level with the vehicle and near it.
     """
     if not evidence.any():
         return np.full(len(points), np.inf)
     (cells, sides), known = _cells(points, 2 * roughness_m), points[evidence]
     (lowest, flat), shape = _lowest_points(known, cells[evidence], sides.size, roughness_m), sides.shape
-    ceilings, level = np.where(lowest < 0, np.inf, known[lowest, 2]), np.flatnonzero(flat)
+    level = np.flatnonzero(flat)
+    patches = _patches(level, known[lowest[level]], shape, roughness_m)
+    # A scrap may be a reflection, or a ledge seen over a fence. In a sparse sweep, though, all patches are scraps.
+    sizes = np.bincount(patches)[patches]
+    large = sizes >= min(_MIN_PATCH_CELLS, sizes.max(initial=0) / _MIN_PATCH_CELLS)
+    level, patches, sizes, low = level[large], patches[large], sizes[large], known[lowest[level[large]]]
+
+    ceilings = np.full(sides.size, np.inf)
+    ceilings[level] = low[:, 2]
     _ceilings(ceilings.reshape(shape), MAX_SLOPE * sides)
-    low = known[lowest[level]]
     likely = low[:, 2] < ceilings[level] + roughness_m / 2
     likely |= (abs(low[:, 2]) < roughness_m / 2) & (np.hypot(*low[:, :2].T) < 2 * roughness_m * _NEAR_CELLS)
-    patches = _patches(level, low, shape, roughness_m)
-    accepted = (np.bincount(patches, likely) >= np.bincount(patches) / 2)[patches]
+    accepted = np.bincount(patches, likely)[patches] >= sizes / 2
     if not accepted.any():
         return np.full(len(points), np.inf)
     rows = np.full(len(flat), -1)
