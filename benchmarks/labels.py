@@ -76,7 +76,9 @@ def end_to_end(scene, folder, minutes):
     shutil.copyfile(scene.path / "rig.yaml", folder / "rig.yaml")
     poses, boxes = [scene.world_from_ego(i) for i in range(len(scene))], [scene.boxes_at(t)[0] for t in times]
     tracks = max(each.ids.max(initial=0) for each in boxes)
-    moments = [(times[i] + lap * period, i, lap, rigid(np.eye(3), lap * LAP_M)) for lap in laps for i in range(len(times))]
+    moments = [
+        (times[i] + lap * period, i, lap, rigid(np.eye(3), lap * LAP_M)) for lap in laps for i in range(len(times))
+    ]
     write_table(folder / "frames.csv", ["timestamp"], ([t] for t, *_ in moments))
     write_poses(folder / "poses.csv", ((t, shift @ poses[i]) for t, i, _, shift in moments))
     moved = ((t, boxes[i].moved(shift)._replace(ids=boxes[i].ids + lap * tracks)) for t, i, lap, shift in moments)

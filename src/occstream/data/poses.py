@@ -53,7 +53,7 @@ def _holds_tum(path: Path) -> bool:
 
 
 def _tum_rows(path: Path) -> list[Row]:
-    rows = []
+    rows: list[Row] = []
     for number, line in enumerate(text_lines(path), start=1):
         cells = line.partition("#")[0].replace(",", " ").split()
         if names := "q" in line.lower() and _QUATERNION_NAMES.search(line):
