@@ -135,7 +135,8 @@ class Tracker:
             gaussians=GaussianArrays(*map(_array, gaussians)),
             timestamp_ns=frame.timestamp_ns,
             grid=self.grid,
-            free=self.classes.free,
+            classes=self.classes,
+            world_from_ego=frame.world_from_ego,
             cameras=[camera for _, camera in sample.views],
         )
 
