@@ -64,7 +64,7 @@ def test_tables_as_people_save_them(recording, copy, form):
         ("rig.yaml", "version: 1", "version: 2", "rig.yaml: is format version 2"),
         ("rig.yaml", "fx:", "focal:", "camera 'back': .*unknown field `focal`"),
         ("rig.yaml", "width: 96", "width: 192", r"back.*png: the image is 96×64 but .* 192×64"),
-        ("rig.yaml", "    fx:", "    distortion: {model: plumb_bob, coefficients: [0.1]}\n    fx:", "undistort"),
+        ("rig.yaml", "    fx:", "    distortion: {model: omni, coefficients: [0.1]}\n    fx:", "one of plumb_bob"),
         ("rig.yaml", "version: 1", "deep: " + "[" * 5000, "nests deeper"),
         ("rig.yaml", "version: 1", "loop: &a [*a]", "expands past"),
         ("rig.yaml", "version: 1", "classes: ['=1+1']", "start with a letter"),

@@ -1,5 +1,6 @@
 """A recording's `rig.yaml`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,9 +10,11 @@ import yaml
 
 from occstream.data.classes import CLASS_SETS, ClassSet
 from occstream.data.frame import MAX_CAMERAS
+from occstream.data.images import read_mask
 from occstream.errors import InputError, blame
 from occstream.geometry.camera import Camera
 from occstream.geometry.grid import Grid
+from occstream.geometry.lens import Lens
 from occstream.geometry.poses import Pose, checked_pose, rigid, unit_rotations
 
 RECORDING_VERSION = 1
@@ -63,14 +66,12 @@ class _Camera(_Mount):
     cx: float
     cy: float
     distortion: _Distortion | None = None
+    mask: str | None = None
 
-    def camera(self) -> Camera:
-        lens = self.distortion
-        if lens and (any(lens.coefficients) or lens.model.lower() not in ("plumb_bob", "rational_polynomial")):
-            raise InputError(
-                f"{lens.model} distortion is not supported; undistort the images and give their calibration"
-            )
-        return Camera(self.width, self.height, self.fx, self.fy, self.cx, self.cy, self.pose())
+    def camera(self, folder: Path) -> Camera:
+        lens = Lens(self.distortion.model, self.distortion.coefficients) if self.distortion else None
+        camera = Camera(self.width, self.height, self.fx, self.fy, self.cx, self.cy, self.pose(), lens)
+        return replace(camera, mask=read_mask(folder / self.mask, self.width, self.height)) if self.mask else camera
 
 
 class _Class(_Section):
@@ -99,7 +100,7 @@ def read_rig(path: Path) -> Rig:
         cameras = {}
         for name, fields in rig.cameras.items():
             with blame(f"camera {name!r}", msgspec.ValidationError):
-                cameras[name] = msgspec.convert(fields, _Camera, strict=False).camera()
+                cameras[name] = msgspec.convert(fields, _Camera, strict=False).camera(path.parent)
         return Rig(cameras, rig.lidar.pose() if rig.lidar else np.eye(4), rig.grid, _class_set(rig.classes))
 
 

@@ -3,8 +3,10 @@
 import csv
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from urllib.parse import quote
 
 import cv2
+import numpy as np
 import yaml
 from scipy.spatial.transform import Rotation
 
@@ -34,7 +36,7 @@ def write_image(path: Path, image: Image) -> None:
 
 
 def write_rig(path: Path, cameras: Mapping[str, Camera], ego_from_lidar: Pose) -> None:
-    """For the default grid and classes."""
+    """For the default grid and classes. Masks go into `masks/` beside it."""
 
     def mount(pose: Pose) -> dict[str, object]:
         numbers = _numbers(pose)
@@ -43,12 +45,16 @@ def write_rig(path: Path, cameras: Mapping[str, Camera], ego_from_lidar: Pose) -
             "orientation": dict(zip("wxyz", numbers[3:], strict=True)),
         }
 
-    lenses = {
-        name: {key: getattr(camera, key) for key in ("width", "height", "fx", "fy", "cx", "cy")}
-        | mount(camera.ego_from_camera)
-        for name, camera in cameras.items()
-    }
-    rig = {"version": RECORDING_VERSION, "lidar": mount(ego_from_lidar), "cameras": lenses}
+    entries = {}
+    for name, camera in cameras.items():
+        entry = {key: getattr(camera, key) for key in ("width", "height", "fx", "fy", "cx", "cy")}
+        if camera.lens:
+            entry["distortion"] = {"model": camera.lens.model, "coefficients": list(camera.lens.coefficients)}
+        if camera.mask is not None:
+            entry["mask"] = f"masks/{quote(name, safe='')}.png"
+            write_bytes(path.parent / entry["mask"], cv2.imencode(".png", camera.mask * np.uint8(255))[1].tobytes())
+        entries[name] = entry | mount(camera.ego_from_camera)
+    rig = {"version": RECORDING_VERSION, "lidar": mount(ego_from_lidar), "cameras": entries}
     write_bytes(path, yaml.safe_dump(rig, sort_keys=False, default_flow_style=None).encode())
 
 
