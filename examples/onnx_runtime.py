@@ -22,13 +22,18 @@ def main(model: str, data: str, out: str) -> None:
     config = ModelConfig(**json.loads(session.get_modelmeta().custom_metadata_map["config"])["model"])
     inputs = {each.name: each for each in session.get_inputs()}
     state = {name: np.zeros(each.shape, TYPES[each.type]) for name, each in inputs.items() if name.startswith("state.")}
+    views = inputs["present"].shape[1]
     wanted = ["semantics", "instances", *(f"next_{name}" for name in state)]
     for scene in load_scenes(data):
         (Path(out) / scene.name).mkdir(parents=True)
         previous = None  # Without a previous moment, `reset` is set and the model empties its state.
         for index, frame in enumerate(scene):
             sample = Sample.of(frame, previous, config)
-            arrays = input_arrays([sample], config, views=inputs["present"].shape[1])
+            if len(sample.views) > views:
+                sys.exit(
+                    f"{scene.path}: gives {len(sample.views)} views but {model} takes {views}; export for this rig"
+                )
+            arrays = input_arrays([sample], config, views)
             semantics, instances, *carried = session.run(wanted, arrays | state)
             state, previous = dict(zip(state, carried, strict=True)), sample.now
             path = Path(out) / scene.name / scene.frame_name(index)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from occstream.data.frame import Frame
+from occstream.data.rectifying import view_count
 from occstream.errors import InputError
 from occstream.files import write_bytes
 from occstream.model.files import Description
@@ -34,7 +35,7 @@ class _FlatStep(nn.Module):
 
 
 def export(model: SGE, frame: Frame, out: Path) -> None:
-    """The rig fixes only the number of cameras: calibration and poses are inputs."""
+    """The rig fixes only the number of pinhole views: calibration and poses are inputs."""
     try:
         import onnx
         import onnxscript  # noqa: F401
@@ -42,7 +43,7 @@ def export(model: SGE, frame: Frame, out: Path) -> None:
         raise InputError(f"exporting needs {error.name}; install occstream with its `onnx` extra") from error
     if out.exists() and not _is_ours(out):
         raise InputError(f"{out}: exists and was not made by `occstream export`; remove it or choose another --out")
-    views = len(frame.cameras)
+    views = view_count(frame, model.config.image_width, model.config.image_height)
     inputs = make_inputs([Sample.of(frame, None, model.config)], model.config, views)
     state = model.empty_state(1, views)
     names = _names(state, "state")

@@ -1,6 +1,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import tyro
 
@@ -22,6 +23,8 @@ class Simulate:
     """The same seed gives the same scenes. 1000 is the validation suite's."""
     varied_rigs: tyro.conf.FlagCreatePairsOff[bool] = False
     """Give each scene a random rig of 1 to 8 cameras, in place of the usual six."""
+    lens: Literal["pinhole", "distorted", "fisheye"] = "pinhole"
+    """`distorted` gives the cameras barrel distortion. `fisheye` puts four lenses of over 180° in their place."""
 
 
 def run(arguments: Sequence[str]) -> None:
@@ -32,5 +35,13 @@ def run(arguments: Sequence[str]) -> None:
 
     keep_freed_memory()
     with progress("Simulating") as report:
-        simulate(options.out, options.count, options.length, options.seed, varied=options.varied_rigs, report=report)
+        simulate(
+            options.out,
+            options.count,
+            options.length,
+            options.seed,
+            varied=options.varied_rigs,
+            lens=options.lens,
+            report=report,
+        )
     print(f"Simulated {options.count} × {options.length} frames: {options.out}")

@@ -25,6 +25,10 @@ def visible_voxels(
         coarse = camera.resized(*np.ceil(spans * _RAYS_PER_RADIAN).clip(max=_MAX_RAYS_ACROSS).astype(int).tolist())
         hits = cast_rays(occupied, grid, coarse.position, coarse.rays())
         depths = np.where(hits.voxel < 0, np.inf, hits.distance).reshape(coarse.height, coarse.width)
+        depths[~coarse.coverage()] = 0
+        if camera.lens:
+            _mark_through_lens(clear, grid, coarse, depths)
+            continue
         corner_based = coarse.cropped(-0.5, -0.5, coarse.width, coarse.height)
         _mark_in_front(clear, corner_based.matrix @ (invert(camera.ego_from_camera) @ grid.ego_from_index)[:3], depths)
     clear &= ~occupied
@@ -46,6 +50,14 @@ def camera_mask(
         in_image = centres[camera.contains(*camera.project(centres))]
         cast_rays(occupied, grid, camera.position, in_image - camera.position, crossed=crossed)
     return crossed
+
+
+def _mark_through_lens(clear: np.ndarray, grid: Grid, camera: Camera, depths: np.ndarray) -> None:
+    voxels = np.flatnonzero(~clear)
+    pixels, depth = camera.project(grid.flat_centres(voxels))
+    inside = camera.contains(pixels, depth)
+    column, row = (pixels[inside] + 0.5).astype(int).T
+    clear.flat[voxels[inside]] = depth[inside] < depths[row, column]
 
 
 @serial

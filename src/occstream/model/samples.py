@@ -7,6 +7,7 @@ import numpy as np
 
 from occstream.data.frame import Frame, Image
 from occstream.data.images import resize_image
+from occstream.data.rectifying import pinhole_views
 from occstream.geometry.camera import Camera
 from occstream.geometry.poses import Pose, invert
 from occstream.model.config import ModelConfig
@@ -18,7 +19,7 @@ class Moment(NamedTuple):
 
 
 class Sample(NamedTuple):
-    """A frame at the model's image size, and the moment before it unless it opens a scene."""
+    """A frame as pinhole views of the model's size, and the moment before it unless it opens a scene."""
 
     views: Sequence[tuple[Image, Camera]]
     now: Moment
@@ -27,7 +28,7 @@ class Sample(NamedTuple):
     @classmethod
     def of(cls, frame: Frame, previous: Moment | None, config: ModelConfig) -> "Sample":
         size = config.image_width, config.image_height
-        views = [(resize_image(image, *size), camera.resized(*size)) for image, camera in frame.views().values()]
+        views = [(resize_image(image, *size), camera.resized(*size)) for image, camera in pinhole_views(frame, *size)]
         return cls(views, Moment(frame.timestamp_ns, frame.world_from_ego), previous)
 
 

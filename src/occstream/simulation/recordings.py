@@ -11,6 +11,7 @@ from occstream.data.writing import write_boxes, write_image, write_poses, write_
 from occstream.errors import InputError
 from occstream.files import write_arrays
 from occstream.progress import Report, silent
+from occstream.simulation.rigs import LensKind
 from occstream.simulation.scene import EGO_FROM_LIDAR, SimulatedScene
 from occstream.threads import ahead
 
@@ -21,13 +22,23 @@ _STAMP_FILE = "simulation.json"
 
 
 def simulate(
-    out: Path, count: int, length: int, seed: int, *, varied: bool = False, report: Report = silent
+    out: Path,
+    count: int,
+    length: int,
+    seed: int,
+    *,
+    varied: bool = False,
+    lens: LensKind = "pinhole",
+    report: Report = silent,
 ) -> list[Path]:
     """Scene i depends on the seed, i and the length alone. Scenes that are there already are left as they are."""
     if count < 1 or not 1 <= length <= MAX_LENGTH or not 0 <= seed < 2**32:
         raise InputError(f"--count must be positive, --length from 1 to {MAX_LENGTH}, and --seed from 0 to 2³² - 1")
+    if varied and lens == "fisheye":
+        raise InputError("--lens fisheye has a rig of its own; leave out --varied-rigs")
     folders = [out / f"sim-{seed}-{index:04}" for index in range(count)]
-    stamp = msgspec.json.encode({"seed": seed, "length": length, "varied_rig": varied}) + b"\n"
+    options = {"seed": seed, "length": length, "varied_rig": varied}
+    stamp = msgspec.json.encode(options if lens == "pinhole" else options | {"lens": lens}) + b"\n"
     for folder in folders:
         if folder.exists() and not ((folder / _STAMP_FILE).is_file() and (folder / _STAMP_FILE).read_bytes() == stamp):
             raise InputError(f"{folder}: holds something other than this simulation; choose another --out")
@@ -36,7 +47,12 @@ def simulate(
         if folder.exists():
             continue
         scene = SimulatedScene(
-            folder.name, [seed, index], INTERVAL_S * np.arange(length), image_width=IMAGE_WIDTH, varied=varied
+            folder.name,
+            [seed, index],
+            INTERVAL_S * np.arange(length),
+            image_width=IMAGE_WIDTH,
+            varied=varied,
+            lens=lens,
         )
         # Built under a hidden name, so that a part of a scene is never taken for the whole.
         with tempfile.TemporaryDirectory(prefix=".partial-", dir=out) as hidden:

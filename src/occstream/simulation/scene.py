@@ -17,7 +17,7 @@ from occstream.geometry.poses import Pose, invert, rigid, transform
 from occstream.simulation.casting import cast
 from occstream.simulation.ground import survey
 from occstream.simulation.look import develop, random_look
-from occstream.simulation.rigs import usual_rig, varied_rig
+from occstream.simulation.rigs import LensKind, random_rig
 from occstream.simulation.shading import cast_shadows, shade
 from occstream.simulation.shapes import SHADE, Part
 from occstream.simulation.solids import solids_at
@@ -30,6 +30,7 @@ START_NS = 1_700_000_000 * 10**9
 EGO_FROM_LIDAR = rigid(np.eye(3), (0.8, 0, 2.0))
 RANGE_M = 70.0
 _DEPTH_STRIDE = 4
+_BODY_RADIANCE = 0.1
 
 
 class Drawn(NamedTuple):
@@ -49,6 +50,7 @@ class SimulatedScene(Scene):
         *,
         image_width: int,
         varied: bool = False,
+        lens: LensKind = "pinhole",
         wild: bool = False,
         photo: Image | None = None,
         grid: Grid = Grid(),  # noqa: B008 (frozen)
@@ -60,8 +62,8 @@ class SimulatedScene(Scene):
         self.world, self._look = World(for_world, times_s[-1], wild), random_look(for_look)
         if wild:
             self._look = wild_look(for_look, self._look, photo)
-        self.rig = (varied_rig if varied else usual_rig)(for_rig, image_width)
-        self._rays = {name: lens.rays().reshape(lens.height, lens.width, 3) for name, lens in self.rig.cameras.items()}
+        self.rig = random_rig(for_rig, image_width, lens, varied=varied)
+        self._rays = {name: each.rays().reshape(each.height, each.width, 3) for name, each in self.rig.cameras.items()}
         self._latest: Drawn | None = None
 
     def frame(self, index: int) -> Frame:
@@ -127,6 +129,8 @@ class SimulatedScene(Scene):
             )
             found = cast(then, world.ground, origin, rays)
             radiance = shade(found, origin, rays, then, world.parts, world.ground, self._look, shadows)
+            if (mask := self.rig.cameras[name].mask) is not None:
+                radiance[~mask], found.distance[~mask] = _BODY_RADIANCE, np.inf
             distance, rays = (values[1::_DEPTH_STRIDE, 1::_DEPTH_STRIDE] for values in (found.distance, rays))
             points = origin + rays[distance < RANGE_M] * distance[distance < RANGE_M, None]
             return develop(radiance, self._look, np.random.default_rng([*self._seed, time_ns, number])), points

@@ -57,7 +57,7 @@ def random_camera(
 
 
 def reproject(image: Image, camera: Camera, new: Camera) -> tuple[Image, Bool[np.ndarray, "height width"]]:
-    """The image as another camera in the same place would see it, and which pixels the old one covers."""
+    """A pinhole's image as another in the same place would see it, and which pixels the old one covers."""
     # Drawn at twice the size and then halved, it is as sharp as `resize_image` makes it for inference.
     if camera.width > 4 * new.width:
         image, camera = (
@@ -72,5 +72,5 @@ def reproject(image: Image, camera: Camera, new: Camera) -> tuple[Image, Bool[np
         return cv2.warpPerspective(source, old_from_new, size, flags=flags)
 
     doubled = warp(image, new.resized(2 * new.width, 2 * new.height), cv2.INTER_LINEAR)
-    covered = warp(np.ones(image.shape[:2], np.uint8), new, cv2.INTER_NEAREST).view(bool)
+    covered = warp(camera.coverage().view(np.uint8), new, cv2.INTER_NEAREST).view(bool)
     return cv2.resize(doubled, (new.width, new.height), interpolation=cv2.INTER_AREA), covered

@@ -7,6 +7,7 @@ import numpy as np
 from torch.utils.data import Dataset
 
 from occstream.data.frame import Image
+from occstream.data.rectifying import pinhole_views
 from occstream.data.scene import Scene
 from occstream.errors import InputError
 from occstream.geometry.camera import Camera
@@ -14,6 +15,7 @@ from occstream.geometry.grid import Grid
 from occstream.geometry.poses import Pose, invert
 from occstream.model.inputs import Inputs, make_inputs
 from occstream.model.samples import Moment, Sample
+from occstream.simulation.rigs import LENSES
 from occstream.simulation.scene import SimulatedScene
 from occstream.training.augmentation import pose_errors, random_camera, random_ego_change, reproject
 from occstream.training.config import AugmentationConfig, TrainingConfig
@@ -85,12 +87,16 @@ class Clips(Dataset[Clip | InputError]):
             source = self._choose_scene(random)
             images = list(source.frame(int(random.integers(len(source)))).images.values())
             photo = images[random.integers(len(images))] if images else None
+        # Drawn apart, so that these shares change no other draw.
+        shares = np.cumsum([config.simulation.fisheye_rigs, config.simulation.distorted_rigs])
+        lens = LENSES[int((np.random.default_rng([self._seed, 4, number]).random() < shares).sum())]
         return SimulatedScene(
             "simulated",
             [self._seed, 3, number, 0, 0, 1],
             random.uniform(0, _SIMULATED_SPAN_S) + interval_s * np.arange(self._length),
             image_width=3 * config.model.image_width // 2,
             varied=random.random() < config.simulation.varied_rigs,
+            lens=lens,
             wild=wild,
             photo=photo,
             grid=self._scenes[0].grid if self._scenes else Grid(),
@@ -106,7 +112,7 @@ class Clips(Dataset[Clip | InputError]):
         random: np.random.Generator,
     ) -> tuple[list[tuple[Image, Camera]], Targets | None]:
         size, views, coverage = (self._config.model.image_width, self._config.model.image_height), [], []
-        for image, camera in scene.frame(index).views().values():
+        for image, camera in pinhole_views(scene.frame(index), *size):
             if random.random() >= config.camera_dropout:
                 changed = random_camera(random, config, camera, *size)
                 warped, covered = reproject(image, camera, changed)

@@ -5,6 +5,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
+from occstream.errors import InputError
 from occstream.model.config import Count, ModelConfig, NonNegative, Positive, Share
 
 Whole = Annotated[int, Meta(ge=0, le=1024)]
@@ -66,9 +67,17 @@ class SimulationConfig(_Section, frozen=True):
     """The share of clips that are simulated. With 1, no data is needed."""
     varied_rigs: Share = 0.35
     """The share of scenes with a random rig of 1 to 8 cameras, in place of the usual six."""
+    distorted_rigs: Share = 0.0
+    """The share of scenes whose cameras have barrel distortion."""
+    fisheye_rigs: Share = 0.0
+    """The share of scenes seen through four fisheyes."""
     wild_scenes: Share = 0.45
     """The share of scenes with added clutter and bold textures, some cut from the training images."""
     augmentation: AugmentationConfig = AugmentationConfig(turn_degrees=0, shift_m=2, zoom=1.08, pan_degrees=2)
+
+    def __post_init__(self) -> None:
+        if self.distorted_rigs + self.fisheye_rigs > 1:
+            raise InputError("distorted_rigs and fisheye_rigs must add up to at most 1")
 
 
 class LossConfig(_Section, frozen=True):

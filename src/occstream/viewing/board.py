@@ -25,6 +25,7 @@ WIDTH = 1920
 _CAMERAS_HEIGHT, _PANEL_HEIGHT, _LEGEND_HEIGHT = 184, 600, 64
 HEIGHT = _CAMERAS_HEIGHT + _PANEL_HEIGHT + _LEGEND_HEIGHT
 _FONT, _FONT_SCALE = cv2.FONT_HERSHEY_SIMPLEX, 0.55
+_MASK_TINT = 90, 0, 90
 
 
 class Board:
@@ -101,7 +102,11 @@ def _draw_cameras(area: Image, frame: Frame) -> None:
         if name in frame.images:
             scale = min((wide - 2) / camera.width, (tall - 2) / camera.height)
             across, down = max(int(scale * camera.width), 1), max(int(scale * camera.height), 1)
-            cell[:down, (wide - across) // 2 :][:, :across] = resize_image(frame.images[name], across, down)
+            shown = cell[:down, (wide - across) // 2 :][:, :across]
+            shown[:] = resize_image(frame.images[name], across, down)
+            if camera.mask is not None:
+                hidden = ~camera.resized(across, down).coverage()
+                shown[hidden] = shown[hidden] // 2 + _MASK_TINT
         caption = name if name in frame.images else f"{name}: no image"
         cell[:24, : _text_width(caption, _FONT_SCALE) + 16] //= 3
         _write(cell, caption, 8, 17)
