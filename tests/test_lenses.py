@@ -86,6 +86,12 @@ def test_coefficients_are_taken_as_calibration_tools_write_them():
             Lens(model, coefficients)
 
 
+def test_a_lens_that_misses_most_of_its_image_is_refused(tmp_path):
+    write_rig(tmp_path / "rig.yaml", {"a": camera(230, Lens("plumb_bob", [-5]))}, np.eye(4))
+    with pytest.raises(InputError, match=r"camera 'a': the plumb_bob lens reaches only 8% .* k1, k2, p1, p2, k3"):
+        read_rig(tmp_path / "rig.yaml")
+
+
 def masked(lensed):
     rows, columns = np.indices((lensed.height, lensed.width))
     return replace(lensed, mask=rows < 140 + np.abs(columns - 160) / 4)

@@ -11,12 +11,13 @@ from jaxtyping import Float32
 from scipy.spatial.transform import Rotation
 
 from occstream.data.frame import MAX_CAMERAS, Frame, Image
+from occstream.errors import blame
 from occstream.geometry.camera import Camera
 from occstream.geometry.lens import Lens
 from occstream.geometry.pinholes import pinholes
 from occstream.geometry.poses import invert, rigid
 
-_MAX_STEP = 2  # Bilinear samples that lie further apart, in pixels, skip some.
+_MAX_STEP = 1.5  # Bilinear samples that lie further apart, in pixels, alias.
 _NOWHERE = -8
 
 
@@ -45,7 +46,7 @@ class _Optics(NamedTuple):
 
 
 class _Plan(NamedTuple):
-    halvings: Sequence[tuple[int, int]]  # The sizes that the image passes through.
+    halvings: Sequence[Sequence[float]]  # Across and down: each is a half or one, so that whole pixels are averaged.
     views: Sequence[Camera]  # In the frame of the camera.
     sources: Sequence[Float32[np.ndarray, "height width 2"]]  # Where in the halved image each view's pixels lie.
 
@@ -61,9 +62,9 @@ def pinhole_views(frame: Frame, width: int, height: int) -> list[tuple[Image, Ca
         if not camera.lens:
             views.append((image, camera))
             continue
-        plan = _plan(_Optics.of(frame.cameras[name]), 2 * width, 2 * height)
-        for size in plan.halvings:
-            image = cv2.resize(image, size, interpolation=cv2.INTER_LINEAR)
+        plan = _plan_for(frame, name, width, height)
+        for across, down in plan.halvings:
+            image = cv2.resize(image, None, fx=across, fy=down, interpolation=cv2.INTER_LINEAR)
         for view, sources in zip(plan.views, plan.sources, strict=True):
             views.append((cv2.remap(image, sources, None, cv2.INTER_LINEAR), view.moved(camera.ego_from_camera)))
     return views
@@ -72,9 +73,13 @@ def pinhole_views(frame: Frame, width: int, height: int) -> list[tuple[Image, Ca
 def view_count(frame: Frame, width: int, height: int) -> int:
     """How many views the frame's rig gives when every camera has an image."""
     return sum(
-        len(_plan(_Optics.of(camera), 2 * width, 2 * height).views) if camera.lens else 1
-        for camera in frame.cameras.values()
+        len(_plan_for(frame, name, width, height).views) if each.lens else 1 for name, each in frame.cameras.items()
     )
+
+
+def _plan_for(frame: Frame, name: str, width: int, height: int) -> _Plan:
+    with blame(f"camera {name!r}"):
+        return _plan(_Optics.of(frame.cameras[name]), 2 * width, 2 * height)
 
 
 @lru_cache(MAX_CAMERAS)
@@ -89,12 +94,13 @@ def _plan(optics: _Optics, width: int, height: int) -> _Plan:
             # A quantile, since a rational model may leap within a thin ring.
             spacing = np.abs(np.gradient(pixels, axis=(0, 1))).max(axis=0)[shown]
             steps = np.maximum(steps, np.quantile(spacing, 0.95, axis=0))
-    size, halvings = np.array(optics.size), []
-    while (sparse := steps * size / optics.size > _MAX_STEP).any():
-        size = np.where(sparse, (size + 1) // 2, size)
-        halvings.append((int(size[0]), int(size[1])))
+    size, scale, halvings = np.array(optics.size), np.ones(2), []
+    while (sparse := (steps * scale > _MAX_STEP) & (size > 1)).any():
+        factors = np.where(sparse, 0.5, 1)
+        size, scale = np.round(size * factors), scale * factors
+        halvings.append(factors.tolist())
     sources = [
-        np.where(shown[..., None], ((pixels + 0.5) * size / optics.size - 0.5).clip(0, size - 1), _NOWHERE)
+        np.where(shown[..., None], ((pixels + 0.5) * scale - 0.5).clip(0, size - 1), _NOWHERE).astype(np.float32)
         for pixels, shown in places
     ]
-    return _Plan(halvings, views, [each.astype(np.float32) for each in sources])
+    return _Plan(halvings, views, sources)

@@ -15,6 +15,7 @@ from occstream.errors import InputError, blame
 from occstream.geometry.camera import Camera
 from occstream.geometry.grid import Grid
 from occstream.geometry.lens import Lens
+from occstream.geometry.pinholes import check_reach
 from occstream.geometry.poses import Pose, checked_pose, rigid, unit_rotations
 
 RECORDING_VERSION = 1
@@ -71,6 +72,7 @@ class _Camera(_Mount):
     def camera(self, folder: Path) -> Camera:
         lens = Lens(self.distortion.model, self.distortion.coefficients) if self.distortion else None
         camera = Camera(self.width, self.height, self.fx, self.fy, self.cx, self.cy, self.pose(), lens)
+        check_reach(camera)
         return replace(camera, mask=read_mask(folder / self.mask, self.width, self.height)) if self.mask else camera
 
 

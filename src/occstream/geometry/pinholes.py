@@ -1,33 +1,51 @@
 """Choosing the pinhole views that stand in for a camera with a lens. The network knows no other kind."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 from jaxtyping import Bool, Float
 
+from occstream.errors import InputError
 from occstream.geometry.camera import Camera
+from occstream.geometry.lens import COEFFICIENTS
 from occstream.geometry.poses import rigid
 
 _MAX_FIELD = math.radians(115)  # The widest that training's rigs have.
 _MAX_OFF_AXIS = math.radians(70)
-_OVERLAP = math.radians(3)
-_ABOVE, _BELOW = 0.45, 1.0  # A ring's reach from the horizon, as slopes.
-_STEEP = math.radians(50)
+# Wider or taller views would cover a ring with fewer, but leave distant things too few pixels.
+_MAX_RING_FIELD, _OVERLAP = math.radians(80), math.radians(3)
+_ABOVE, _BELOW = 0.4, 0.6  # A ring's reach from the horizon, as slopes.
+_STEEP = math.atan(_BELOW)
 _BEARINGS, _SLOPES = 360, 30
+_MIN_REACHED = 0.25
 
 Span = tuple[float, float]
 
 
 def pinholes(camera: Camera, width: int, height: int) -> list[Camera]:
-    """One view along the camera's axis if that can hold its field; else a ring of level ones."""
+    """One view along the camera's axis if that can hold its field; else a ring of level ones.
+
+    A camera that is tilted past the ring's reach also gets a view straight down, or straight up.
+    """
+    check_reach(camera)
     across, down = _field(camera)
     if max(np.ptp(across), np.ptp(down)) <= _MAX_FIELD and np.abs([across, down]).max() <= _MAX_OFF_AXIS:
         return [_view(camera, camera.ego_from_camera[:3, :3], np.tan(across), np.tan(down), width, height)]
     views, rise = _ring(camera, width, height), camera.ego_from_camera[2, 2]
     if abs(rise) > math.sin(_STEEP):
-        side = np.sign(rise)
-        views.append(_view(camera, np.array([[0, side, 0], [-1, 0, 0], [0, 0, side]]), (-1, 1), (-1, 1), width, height))
+        side, span = np.sign(rise), (-1 / _BELOW, 1 / _BELOW)
+        views.append(_view(camera, np.array([[0, side, 0], [-1, 0, 0], [0, 0, side]]), span, span, width, height))
     return views
+
+
+def check_reach(camera: Camera) -> None:
+    """A sound calibration may fail in the corners, but not over most of the image."""
+    if camera.lens and (share := replace(camera, mask=None).resized(32, 32).coverage().mean()) < _MIN_REACHED:
+        raise InputError(
+            f"the {camera.lens.model} lens reaches only {share:.0%} of the image; check fx, fy, cx and cy, and that "
+            f"the coefficients are {', '.join(COEFFICIENTS[camera.lens.model])}"
+        )
 
 
 def _field(camera: Camera) -> Float[np.ndarray, "2 2"]:
@@ -51,7 +69,7 @@ def _ring(camera: Camera, width: int, height: int) -> list[Camera]:
         return []
     first, length = _arc(shown.sum(axis=0) > shown.sum(axis=0).max() / 2)
     rows = np.flatnonzero(shown.any(axis=1))
-    count = math.ceil(length * step / (_MAX_FIELD - _OVERLAP))
+    count = math.ceil(length * step / (_MAX_RING_FIELD - _OVERLAP))
     share = length * step / count
     reach, views = math.tan((share + _OVERLAP) / 2), []
     for yaw in bearings[first] - step / 2 + share * (np.arange(count) + 0.5):
