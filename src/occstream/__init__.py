@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from occstream.data.scenes import load_scenes as load_scenes
     from occstream.errors import InputError as InputError
     from occstream.geometry.camera import Camera as Camera
+    from occstream.geometry.lens import Lens as Lens
     from occstream.metrics.evaluation import evaluate as evaluate
     from occstream.result import Result as Result
     from occstream.tracker import Tracker as Tracker
@@ -17,12 +18,13 @@ _HOMES = {
     "Camera": "geometry.camera",
     "Frame": "data.frame",
     "InputError": "errors",
+    "Lens": "geometry.lens",
     "Result": "result",
     "Tracker": "tracker",
     "evaluate": "metrics.evaluation",
     "load_scenes": "data.scenes",
 }
-__all__ = ["Camera", "Frame", "InputError", "Result", "Tracker", "evaluate", "load_scenes"]
+__all__ = ["Camera", "Frame", "InputError", "Lens", "Result", "Tracker", "evaluate", "load_scenes"]
 
 
 def __getattr__(name: str) -> Any:
