@@ -39,8 +39,8 @@ class _Optics(NamedTuple):
     def camera(self) -> Camera:
         (width, height), mask = self.size, None
         if self.mask_bits is not None:
-            mask = np.unpackbits(np.frombuffer(self.mask_bits, np.uint8), count=width * height)
-            mask = mask.view(bool).reshape(height, width)
+            bits = np.unpackbits(np.frombuffer(self.mask_bits, np.uint8), count=width * height)
+            mask = bits.view(bool).reshape(height, width)
         pose = rigid(Rotation.align_vectors([0, 0, 1], self.up)[0].as_matrix())
         return Camera(width, height, *self.intrinsics, pose, self.lens, mask)
 

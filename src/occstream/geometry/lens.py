@@ -1,5 +1,6 @@
 """Lens distortion, with ROS's names for OpenCV's models. Image positions here are (pixel - centre) / focal length."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -91,6 +92,6 @@ class Lens:
             # Fitted rational models often have a pole beside a zero. The median steps over that thin ring.
             radii = median_filter(self._radius(angles), 2 * _STEPS_PER_DEGREE + 1, mode="nearest")
             # The radius must outgrow the tangential shift twice over, for `rays` to converge.
-            skew = 0 if self.is_fisheye else 6 * np.hypot(*self.coefficients[2:4]) * np.diff(np.tan(angles) ** 2)
+            skew = 0 if self.is_fisheye else 6 * math.hypot(*self.coefficients[2:4]) * np.diff(np.tan(angles) ** 2)
             count = 1 + np.argmin(np.append(np.diff(radii) > skew, False))
         return angles[:count], radii[:count]
