@@ -9,6 +9,14 @@ from occstream.data.classes import ClassSet
 BACKGROUND = (22, 24, 29)
 TEXT = (232, 232, 232)
 THING_WITHOUT_ID = (235, 235, 235)
+# No two errors differ only as red does from green.
+VERDICT_COLOURS = {
+    "right": (92, 96, 106),
+    "missed": (86, 180, 233),
+    "not there": (213, 94, 0),
+    "wrong class": (240, 228, 66),
+    "wrong id": (204, 121, 167),
+}
 
 _STUFF = {
     "driveable_surface": (84, 88, 98),
@@ -31,10 +39,12 @@ def _hues(numbers: Int[np.ndarray, " n"], saturation: int, value: int) -> UInt8[
     return cv2.cvtColor(hsv.astype(np.uint8)[None], cv2.COLOR_HSV2RGB_FULL)[0]
 
 
-def class_colours(classes: ClassSet) -> UInt8[np.ndarray, "classes_and_free 3"]:
+def class_colours(classes: ClassSet, *, tell_things_apart: bool = False) -> UInt8[np.ndarray, "classes_and_free 3"]:
     colours = _hues(np.arange(classes.free + 1), 80, 160)
     for index, name in enumerate(classes.names):
         colours[index] = THING_WITHOUT_ID if index in classes.things else _STUFF.get(name, colours[index])
+    if tell_things_apart:
+        colours[list(classes.things)] = track_colours(np.arange(len(classes.things)))
     colours[classes.free] = BACKGROUND
     return colours
 
