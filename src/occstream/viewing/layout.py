@@ -56,15 +56,14 @@ def layout(cameras: Sequence[str], panels: Mapping[str, Panel], grid: Grid) -> r
 def _view(title: str, panel: str, entities: Sequence[str], grid: Grid) -> rrb.Spatial3DView:
     """From behind and above the vehicle, and moving with it."""
     extent, middle = (grid.end - grid.origin)[:2].max(), (grid.end + grid.origin) / 2 * (1, 1, 0)
+    eye, target = middle + extent * np.array([[-0.65, 0, 0.75], [-0.1, 0, 0]])
     return rrb.Spatial3DView(
         name=title,
         origin=EGO,
         contents=[f"/{EGO}/rig/**", *(f"/{EGO}/{panel}/{entity}" for entity in entities)],
         background=BACKGROUND,
         line_grid=False,
-        eye_controls=rrb.EyeControls3D(
-            position=middle + extent * np.array([-0.55, 0, 0.6]), look_target=middle, eye_up=(0, 0, 1)
-        ),
+        eye_controls=rrb.EyeControls3D(position=eye, look_target=target, eye_up=(0, 0, 1)),
     )
 
 

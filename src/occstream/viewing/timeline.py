@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,7 +38,7 @@ from occstream.viewing.layout import EGO, GAUSSIAN_TABS, LEGEND_ROWS, TIMELINE, 
 
 APPLICATION = "occstream-view"
 MAX_IMAGE_SIDE, OLD_AGE = 960, 20  # In pixels, and in frames.
-_JPEG_QUALITY, _SCENE_GAP_NS, _HEADER_BYTES = 85, 500_000_000, 256
+_JPEG_QUALITY, _LONE_FRAME_NS, _HEADER_BYTES = 85, 500_000_000, 256
 
 log = logging.getLogger(__name__)
 
@@ -76,6 +77,8 @@ def _record(
     recording: rr.RecordingStream, scenes: Sequence[Scene], folders: Sequence[PredictionFolder]
 ) -> Iterator[Scene]:
     """Log the scenes one after another, pausing after each frame."""
+    if not rr.is_enabled(recording):
+        raise InputError("the environment variable RERUN switches Rerun off; unset it")
     cameras: dict[str, Camera] = {}
     panels: dict[str, Panel] = {}
     for scene in scenes:
@@ -89,7 +92,7 @@ def _record(
     start_ns, shown = 0, set[str]()
     for scene in scenes:
         stage, elapsed_ns = _Stage(scene, folders), scene.timestamps_ns - scene.timestamps_ns[0]
-        fixed = stage.legends()
+        fixed, length_ns = stage.legends(), int(elapsed_ns[-1] + (np.diff(elapsed_ns[-2:]).sum() or _LONE_FRAME_NS))
         for index, moment in enumerate(ahead(stage.read, range(len(scene)))):
             recording.set_time(TIMELINE, duration=np.timedelta64(start_ns + int(elapsed_ns[index]), "ns"))
             entities = stage.draw(index, moment)
@@ -99,8 +102,11 @@ def _record(
             for path, entity in (entities if index else entities | fixed).items():
                 recording.log(path, entity, strict=True)
             shown = entities.keys() | fixed.keys()
+            if index == len(scene) - 1:  # Playback loops at the last entry, which would leave this frame no time.
+                recording.set_time(TIMELINE, duration=np.timedelta64(start_ns + length_ns - 1, "ns"))
+                recording.log("caption", entities["caption"])
             yield scene
-        start_ns += int(elapsed_ns[-1]) + _SCENE_GAP_NS
+        start_ns += length_ns
 
 
 class _Moment(NamedTuple):
@@ -125,13 +131,12 @@ class _Stage:
         scene, panels = self._scene, {}
         labelled = any(map(scene.has_labels, range(len(scene))))
         for folder, painter in zip(self._folders, self._painters, strict=True):
-            tabs = {"tracks", "classes", *(GAUSSIAN_TABS if folder.gaussians(scene, 0) else ())}
+            tabs = {"tracks", "classes", *(GAUSSIAN_TABS if _gaussians(folder, scene, 0) else ())}
             if labelled and self._comparable(painter):
                 tabs.add("errors")
             elif labelled:
                 log.warning("%s: has another grid or classes than %s, so no errors are shown", folder.root, scene.name)
-            # A title's end is cut off when it is too long.
-            panels[painter.key] = Panel(f"{folder.root.absolute().name} ({folder.root})", frozenset(tabs))
+            panels[painter.key] = Panel(str(Path(*folder.root.parts[-2:])), frozenset(tabs))
         return panels | ({self._truth.key: Panel("Labels", frozenset({"tracks", "classes"}))} if labelled else {})
 
     def legends(self) -> Entities:
@@ -161,10 +166,10 @@ class _Stage:
         scene, frame = self._scene, self._scene.frame(index)
         return _Moment(
             frame,
-            {name: _jpeg(image) for name, image in frame.images.items()},
+            {name: _jpeg(image, frame.cameras[name]) for name, image in frame.images.items()},
             scene.labels(index, with_lidar_mask=False) if scene.has_labels(index) else None,
             [
-                (Voxels(*folder.voxels(scene, index, painter.grid, painter.classes)), folder.gaussians(scene, index))
+                (Voxels(*folder.voxels(scene, index, painter.grid, painter.classes)), _gaussians(folder, scene, index))
                 for folder, painter in zip(self._folders, self._painters, strict=True)
             ],
         )
@@ -251,15 +256,27 @@ class _Painter:
 
 def field_of_view(camera: Camera, reach: float) -> list[Float64[np.ndarray, "points 3"]]:
     """The rim of what a camera sees, and lines to its corners. Rerun's own frustum fits only an ideal pinhole."""
-    rays = camera.resized(9, 9).rays().reshape(9, 9, 3)
+    lattice = replace(camera, mask=None).resized(8, 8).cropped(-0.5, -0.5, 9, 9)  # Its outer pixels lie on the edges.
+    rays = lattice.rays().reshape(9, 9, 3)
     rim = np.concatenate([rays[0, :-1], rays[:-1, -1], rays[-1, :0:-1], rays[::-1, 0]])
     rim = camera.position + reach * rim / np.linalg.norm(rim, axis=1, keepdims=True)
     return [rim, *(np.array([camera.position, corner]) for corner in rim[:-1:8])]
 
 
-def _jpeg(image: Image) -> bytes:
+def _gaussians(folder: PredictionFolder, scene: Scene, index: int) -> GaussianArrays | None:
+    gaussians = folder.gaussians(scene, index)
+    if not gaussians or not (count := gaussians.opacity.size):
+        return None
+    if [array.shape for array in gaussians] != [(count, 3), (count, 3), (count, 4), *[(count,)] * 5]:
+        raise InputError(f"{folder.frame_path(scene, index)}: the gaussian_ arrays' shapes disagree; predict it again")
+    return gaussians
+
+
+def _jpeg(image: Image, camera: Camera) -> bytes:
     """The viewer decodes every image as it plays, which small ones keep smooth."""
     scale = min(MAX_IMAGE_SIDE / max(image.shape[:2]), 1)
     height, width = (max(round(scale * side), 1) for side in image.shape[:2])
     small = cv2.cvtColor(resize_image(image, width, height), cv2.COLOR_RGB2BGR)
+    if (mask := camera.resized(width, height).mask) is not None:
+        small[~mask] //= 4
     return cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])[1].tobytes()
