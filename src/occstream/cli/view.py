@@ -44,7 +44,9 @@ def run(arguments: Sequence[str]) -> None:
         raise InputError(f"{out}: cannot write this kind of file; end its name with {', '.join(_FORMATS)}")
     on_rerun = not out or out.suffix.lower() == ".rrd"
     if on_rerun and not find_spec("rerun"):
-        raise InputError("the viewer needs rerun-sdk; install occstream with its `viewer` extra, or give --out FILE.mp4")
+        raise InputError(
+            "the viewer needs rerun-sdk; install occstream with its `viewer` extra, or give --out FILE.mp4"
+        )
     if options.others and not on_rerun:
         raise InputError(f"{out}: shows one prediction folder; to compare two, leave out --out or write an .rrd")
     scenes = options.load(options.data)

@@ -11,7 +11,8 @@ TEXT = (232, 232, 232)
 THING_WITHOUT_ID = (235, 235, 235)
 # No two errors differ only as red does from green.
 VERDICT_COLOURS = {
-    "right": (92, 96, 106),
+    "right, stuff": (92, 96, 106),
+    "right, object": (215, 218, 225),
     "missed": (86, 180, 233),
     "not there": (213, 94, 0),
     "wrong class": (240, 228, 66),

@@ -11,7 +11,7 @@ from occstream.geometry.grid import Grid
 from occstream.geometry.poses import Pose, invert, transform
 
 TRAIL_NS = 3_000_000_000
-RIGHT, MISSED, NOT_THERE, WRONG_CLASS, WRONG_ID = range(5)  # In the order of `VERDICT_COLOURS`.
+RIGHT_STUFF, RIGHT_OBJECT, MISSED, NOT_THERE, WRONG_CLASS, WRONG_ID = range(6)  # In the order of `VERDICT_COLOURS`.
 
 
 class Voxels(NamedTuple):
@@ -21,11 +21,12 @@ class Voxels(NamedTuple):
 
 def shell(solid: Bool[np.ndarray, "x y z"]) -> Int64[np.ndarray, " n"]:
     """The flat indices of the voxels that have a face in the open."""
-    padded = np.pad(solid, 1)
-    enclosed = solid.copy()
-    for side in (slice(None, -2), slice(2, None)):
-        enclosed &= padded[side, 1:-1, 1:-1] & padded[1:-1, side, 1:-1] & padded[1:-1, 1:-1, side]
-    return np.flatnonzero(solid ^ enclosed)
+    flat, enclosed = solid.ravel(), np.zeros(solid.size, bool)
+    enclosed.reshape(solid.shape)[1:-1, 1:-1, 1:-1] = True
+    for step in (1, solid.shape[2], solid[0].size):  # Flat, because NumPy is slow along an axis as short as Z.
+        enclosed[step:] &= flat[:-step]
+        enclosed[:-step] &= flat[step:]
+    return np.flatnonzero(flat & ~enclosed)
 
 
 def unravel(voxels: Int64[np.ndarray, " n"], grid: Grid) -> Int32[np.ndarray, "n 3"]:
@@ -79,8 +80,8 @@ class Judge:
         objects = np.flatnonzero(true_id > 0)
         wrong_id = np.zeros(len(voxels), bool)
         wrong_id[objects] = self._strays(true_id[objects].astype(np.int64), given[objects])
-        faults = [kind == self._free, true_kind == self._free, kind != true_kind, wrong_id]
-        return voxels, np.select(faults, [MISSED, NOT_THERE, WRONG_CLASS, WRONG_ID], RIGHT)
+        cases = [kind == self._free, true_kind == self._free, kind != true_kind, wrong_id, true_id > 0]
+        return voxels, np.select(cases, [MISSED, NOT_THERE, WRONG_CLASS, WRONG_ID, RIGHT_OBJECT], RIGHT_STUFF)
 
     def _strays(self, true_id: Int64[np.ndarray, " n"], given: Int[np.ndarray, " n"]) -> Bool[np.ndarray, " n"]:
         keys, rows, counts = np.unique(true_id << 32 | given, return_inverse=True, return_counts=True)

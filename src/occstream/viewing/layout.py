@@ -13,7 +13,7 @@ from occstream.viewing.colours import BACKGROUND
 TIMELINE, EGO = "time", "world/ego"
 GAUSSIAN_TABS = ("opacity", "confidence", "age")
 LEGEND_ROWS = 20
-# What each tab shows of a panel's entities. A panel has a place in the tabs whose first entity it has.
+# What each tab shows of a panel's entities.
 TABS = {
     "tracks": ("tracks", "stuff", "trails", "names"),
     "classes": ("classes", "stuff", "names"),
@@ -36,11 +36,11 @@ def layout(cameras: Sequence[str], panels: Mapping[str, Panel], grid: Grid) -> r
     """`panels` are keyed by their entities' names."""
     tabs = []
     for tab, entities in TABS.items():
-        views = [_view(panel.title, key, entities, grid) for key, panel in panels.items() if tab in panel.tabs]
-        if views:
-            beside = rrb.Horizontal(*views, _legend(tab), column_shares=[*[7 / len(views)] * len(views), 1])
-            beside.name = tab.capitalize()
-            tabs.append(beside)
+        if titles := {key: panel.title for key, panel in panels.items() if tab in panel.tabs}:
+            distance = 1.25 if len(titles) > 2 else 1
+            views = [_view(title, key, entities, grid, distance) for key, title in titles.items()]
+            shares = [*[7 / len(views)] * len(views), 1]
+            tabs.append(rrb.Horizontal(*views, _legend(tab), column_shares=shares, name=tab.capitalize()))
     images = [rrb.Spatial2DView(name=name, origin=camera_entity(name), background=BACKGROUND) for name in cameras]
     rows = -(-len(images) // _CAMERAS_IN_A_ROW)
     strip = rrb.Grid(*images, grid_columns=-(-len(images) // rows) if tabs else None)
@@ -53,10 +53,11 @@ def layout(cameras: Sequence[str], panels: Mapping[str, Panel], grid: Grid) -> r
     )
 
 
-def _view(title: str, panel: str, entities: Sequence[str], grid: Grid) -> rrb.Spatial3DView:
+def _view(title: str, panel: str, entities: Sequence[str], grid: Grid, distance: float) -> rrb.Spatial3DView:
     """From behind and above the vehicle, and moving with it."""
     extent, middle = (grid.end - grid.origin)[:2].max(), (grid.end + grid.origin) / 2 * (1, 1, 0)
-    eye, target = middle + extent * np.array([[-0.65, 0, 0.75], [-0.1, 0, 0]])
+    target = middle - (0.1 * extent, 0, 0)
+    eye = target + distance * extent * np.array([-0.55, 0, 0.75])
     return rrb.Spatial3DView(
         name=title,
         origin=EGO,

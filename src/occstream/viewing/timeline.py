@@ -1,7 +1,7 @@
 """Scenes, labels and predictions as a Rerun recording."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 import rerun as rr
 from jaxtyping import Float64, UInt8
+from numpy.typing import ArrayLike
 
 from occstream.data.classes import ClassSet
 from occstream.data.frame import Frame, Image
@@ -62,7 +63,7 @@ def write_recording(
 def stream_recording(scene: Scene, folders: Sequence[PredictionFolder]) -> Iterator[bytes]:
     """The same recording, in a piece for each frame."""
     recording = rr.RecordingStream(APPLICATION)
-    stream = recording.binary_stream()
+    stream = rr.binary_stream(recording)
     for _ in _record(recording, [scene], folders):
         yield stream.read() or b""
 
@@ -86,9 +87,11 @@ def _record(
         for key, panel in _Stage(scene, folders).panels().items():
             panels[key] = panel._replace(tabs=panel.tabs | panels.get(key, panel).tabs)
     grid = folders[0].layout(scenes[0])[0] if folders else scenes[0].grid
+    recording.set_time(TIMELINE, duration=0)
+    recording.log("world", rr.ViewCoordinates.FLU)
+    recording.flush()  # The viewer complains of a layout that comes before its timeline.
     recording.send_blueprint(layout(_left_to_right(cameras), panels, grid))
     recording.send_recording_name(scenes[0].name if len(scenes) == 1 else f"{len(scenes)} scenes")
-    recording.log("world", rr.ViewCoordinates.FLU, static=True)
     start_ns, shown = 0, set[str]()
     for scene in scenes:
         stage, elapsed_ns = _Stage(scene, folders), scene.timestamps_ns - scene.timestamps_ns[0]
@@ -141,7 +144,7 @@ class _Stage:
 
     def legends(self) -> Entities:
         tracks = {"thing without an id": THING_WITHOUT_ID}
-        classes = {}
+        classes: dict[str, np.ndarray] = {}
         for painter in (*self._painters, self._truth):
             for index, name in enumerate(painter.classes.names):
                 classes.setdefault(name, painter.class_colours[index])
@@ -150,7 +153,8 @@ class _Stage:
         shares = np.linspace(1, 0, 11)
         ages = [f"{OLD_AGE} frames or more", *(f"{OLD_AGE * share:.0f}" for share in shares[1:])]
         scale = dict(zip((f"{share:.1f}" for share in shares), confidence_colours(shares), strict=True))
-        legends = {"tracks": tracks, "classes": classes, "errors": VERDICT_COLOURS, "opacity": scale}
+        legends: dict[str, Mapping[str, ArrayLike]] = {"tracks": tracks, "classes": classes, "opacity": scale}
+        legends |= {"errors": VERDICT_COLOURS}
         legends |= {"confidence": scale, "age": dict(zip(ages, scale.values(), strict=True))}
         entities: Entities = {}
         for tab, entries in legends.items():
@@ -216,7 +220,8 @@ class _Painter:
         shown = shell(voxels.semantics != self.classes.free)
         is_thing = self.classes.is_thing[semantics[shown]]
         stuff, things = shown[~is_thing], shown[is_thing]
-        by_track = np.where(instances[things, None] > 0, track_colours(instances[things]), np.uint8(THING_WITHOUT_ID))
+        by_track = track_colours(instances[things])
+        by_track[instances[things] == 0] = THING_WITHOUT_ID
         ids, samples, tops = track_tops(voxels.instances, self.grid)
         trails, colours = self._trails.step(frame.timestamp_ns, frame.world_from_ego, ids, tops), track_colours(ids)
         kinds = (*self.classes.names, "free")

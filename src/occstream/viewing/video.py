@@ -18,18 +18,14 @@ from occstream.progress import Report, silent
 from occstream.threads import ahead
 from occstream.viewing.board import HEIGHT, WIDTH, Board
 
-FORMATS = (".mp4", ".gif", ".png")
-
 # Ends every file we write, so that a rerun may replace it but never a user's own. It is a `free` box to MP4
 # players, and PNG and GIF readers stop before it.
 _SIGNATURE = b"\0\0\0\x16freeoccstream view"
 
 
 def view(scenes: Sequence[Scene], predictions: Path | None, out: Path, report: Report = silent) -> None:
-    """A video plays the scenes one after another, in real time. A picture shows the last frame."""
+    """An .mp4 or .gif plays the scenes one after another, in real time. A .png shows the last frame."""
     suffix, folder = out.suffix.lower(), open_predictions(predictions) if predictions else None
-    if suffix not in FORMATS:
-        raise InputError(f"{out}: cannot write this kind of file; end its name with {', '.join(FORMATS)}")
     if out.exists() and not _is_ours(out):
         raise InputError(f"{out}: exists and was not made by `occstream view`; remove it or choose another --out")
     scenes = [scenes[-1][-1:]] if suffix == ".png" else scenes
@@ -47,7 +43,7 @@ def view(scenes: Sequence[Scene], predictions: Path | None, out: Path, report: R
     with atomic(out) as partial:
         if suffix == ".png":
             (picture,) = pictures()
-            partial.write_bytes(cv2.imencode(".png", picture[..., ::-1])[1].tobytes())
+            partial.write_bytes(cv2.imencode(".png", cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))[1].tobytes())
         else:
             intervals = np.concatenate([np.diff(scene.timestamps_ns) for scene in scenes])
             rate = int(np.clip(round(1e9 / np.median(intervals)), 1, 50)) if len(intervals) else 1
@@ -66,13 +62,15 @@ def _encode(pictures: Iterable[Image], path: Path, rate: int, *, gif: bool) -> N
     # An absolute path cannot be taken for one of FFmpeg's URLs.
     with av.open(str(path.absolute()), "w", format="gif" if gif else "mp4") as container:
         stream = container.add_stream(
-            "gif" if gif else "h264", rate, {} if gif else {"preset": "veryfast", "crf": "20"}
+            "gif" if gif else "h264", rate, {} if gif else {"preset": "superfast", "crf": "20"}
         )
         assert isinstance(stream, av.VideoStream)
         stream.width, stream.height, stream.pix_fmt = WIDTH, HEIGHT, "pal8" if gif else "yuv420p"
         palette = _palette_filter(rate) if gif else None
         for number, picture in enumerate(pictures):
-            frame = av.VideoFrame.from_ndarray(picture, format="rgb24")
+            # OpenCV converts to YUV six times as fast as FFmpeg.
+            pixels: np.ndarray = picture if gif else cv2.cvtColor(picture, cv2.COLOR_RGB2YUV_I420)
+            frame = av.VideoFrame.from_ndarray(pixels, format="rgb24" if gif else "yuv420p")
             frame.pts, frame.time_base = number, Fraction(1, rate)
             if palette:
                 palette.vpush(frame)
