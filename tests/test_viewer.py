@@ -1,5 +1,6 @@
 import http.client
 import os
+import resource
 import shutil
 import signal
 import subprocess
@@ -72,6 +73,10 @@ def read(path):
         for table in (chunk.to_record_batch() for chunk in reader.stream(store=store)):
             names |= {row[0] for n in table.column_names if n.endswith("display_name") for row in table[n].to_pylist()}
     return dict(logged), names - {"Legend"}
+
+
+def decoded(blob):
+    return cv2.imdecode(np.array(blob[0], np.uint8), cv2.IMREAD_COLOR_RGB).astype(int)
 
 
 def packed(colour):
@@ -148,8 +153,7 @@ def test_the_recording_holds_what_the_files_do(recording, scene, predictions, re
     assert at("prediction1/age", "half_sizes") == [[2, 0.5, 0.25]]
     for tab, share in (("opacity", 0.25), ("confidence", 1), ("age", 0.5)):
         assert at(f"prediction1/{tab}", "colors") == [packed(confidence_colours(np.array([share]))[0])]
-    jpeg = np.array(logged["/cameras/right", "blob"][1.5][0], np.uint8)
-    assert np.abs(cv2.imdecode(jpeg, cv2.IMREAD_COLOR_RGB).astype(int) - scene[3].images["right"]).mean() < 8
+    assert np.abs(decoded(logged["/cameras/right", "blob"][1.5]) - scene[3].images["right"]).mean() < 8
 
 
 def test_world_coordinates_in_the_millions_change_nothing(recording, copy, record):
@@ -168,8 +172,8 @@ def test_scenes_follow_each_other_and_nothing_stale_stays(copy, record, tmp_path
     sorted((copy / "images/left").iterdir())[1].unlink()
     logged, names = record(tmp_path, "--frames", ":3")
     assert names == {*toy.CAMERAS, "Tracks", "Classes", "Labels"}
-    assert sorted(logged["/cameras/left", "blob"]) == [0, 1, 1.5, 2, 2.5]
-    assert list(logged["/cameras/left", "is_recursive"]) == [0.5]
+    images = {time: decoded(blob) for time, blob in logged["/cameras/left", "blob"].items()}
+    assert len(images) == 6 and [time for time, image in images.items() if np.median(image) == 0] == [0.5]
     assert list(logged["/world/ego/labels/stuff", "is_recursive"]) == [1.5]
     assert logged["/caption", "text"][1.5] == [f"unlabelled   frame {toy.START_NS}   no labels"]
     assert record(other)[1] == set(toy.CAMERAS)
@@ -200,6 +204,17 @@ def test_mistakes_get_a_message_and_lose_nothing(recording, scene, predictions, 
     monkeypatch.setitem(sys.modules, "rerun", None)
     refused("`viewer` extra")
     assert {path: path.read_bytes() for path in tmp_path.iterdir() if path.is_file()} == before
+
+
+def test_a_file_that_cannot_grow_is_reported_and_removed(recording, tmp_path):
+    done = subprocess.run(
+        [sys.executable, "-B", "-m", "occstream", "view", recording, "--out", tmp_path / "a.rrd"],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000)),
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert done.stderr == f"occstream view: {tmp_path / 'a.rrd'}: File too large\n" and not list(tmp_path.iterdir())
 
 
 def test_long_scenes_and_wide_grids_come_in_parts(scene):

@@ -1,10 +1,13 @@
 """Scenes, labels and predictions as a Rerun recording."""
 
 import logging
+import os
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import cv2
 import numpy as np
@@ -18,7 +21,7 @@ from occstream.data.images import resize_image
 from occstream.data.labels import Labels
 from occstream.data.predictions import GaussianArrays, PredictionFolder
 from occstream.data.scene import Scene
-from occstream.errors import InputError
+from occstream.errors import InputError, blame
 from occstream.files import atomic
 from occstream.geometry.camera import Camera
 from occstream.geometry.grid import Grid
@@ -52,12 +55,20 @@ def write_recording(
     if out.exists() and not _is_ours(out):
         raise InputError(f"{out}: exists and was not made by `occstream view`; remove it or choose another --out")
     total = sum(map(len, scenes))
-    with atomic(out) as partial, rr.RecordingStream(APPLICATION) as recording:
-        partial.touch()  # Rerun's own error for a folder that cannot be written would be a traceback.
-        recording.save(partial)
-        for done, scene in enumerate(_record(recording, scenes, folders), start=1):
-            recording.flush()  # Else frames could queue up in memory, ahead of a slow disk.
-            report(done / total, scene.name)
+    # Rerun's writer can hang on a full disk, and only logs the cause. So it gets a pipe, which never fails.
+    reader, writer = os.pipe()
+    with atomic(out) as partial, os.fdopen(reader, "rb") as pipe, ThreadPoolExecutor(1) as pool:
+        copying = pool.submit(_copy, pipe, partial)
+        pool.submit(_copy, pipe, Path(os.devnull))
+        with os.fdopen(writer, "wb"), rr.RecordingStream(APPLICATION) as recording:
+            recording.save(f"/dev/fd/{writer}")
+            for done, scene in enumerate(_record(recording, scenes, folders), start=1):
+                recording.flush()  # Else frames could queue up in memory, ahead of a slow disk.
+                report(done / total, scene.name)
+                if copying.done():
+                    break
+        with blame(out, OSError):
+            copying.result()
 
 
 def stream_recording(scene: Scene, folders: Sequence[PredictionFolder]) -> Iterator[bytes]:
@@ -66,6 +77,11 @@ def stream_recording(scene: Scene, folders: Sequence[PredictionFolder]) -> Itera
     stream = rr.binary_stream(recording)
     for _ in _record(recording, [scene], folders):
         yield stream.read() or b""
+
+
+def _copy(pipe: BinaryIO, path: Path) -> None:
+    with path.open("wb") as file:
+        shutil.copyfileobj(pipe, file)
 
 
 def _is_ours(path: Path) -> bool:
@@ -92,14 +108,17 @@ def _record(
     recording.flush()  # The viewer complains of a layout that comes before its timeline.
     recording.send_blueprint(layout(_left_to_right(cameras), panels, grid))
     recording.send_recording_name(scenes[0].name if len(scenes) == 1 else f"{len(scenes)} scenes")
+    blank = cv2.putText(np.zeros((180, 320, 3), np.uint8), "no image", (95, 98), cv2.FONT_HERSHEY_SIMPLEX, 1, TEXT)
+    # `Clear` leaves an encoded image on the screen.
+    no_images: Entities = {camera_entity(name): _encoded(blank) for name in cameras}
     start_ns, shown = 0, set[str]()
     for scene in scenes:
         stage, elapsed_ns = _Stage(scene, folders), scene.timestamps_ns - scene.timestamps_ns[0]
         fixed, length_ns = stage.legends(), int(elapsed_ns[-1] + (np.diff(elapsed_ns[-2:]).sum() or _LONE_FRAME_NS))
         for index, moment in enumerate(ahead(stage.read, range(len(scene)))):
             recording.set_time(TIMELINE, duration=np.timedelta64(start_ns + int(elapsed_ns[index]), "ns"))
-            entities = stage.draw(index, moment)
-            # The viewer keeps showing an entity's last value, which would pass an old image or label for this frame's.
+            entities = no_images | stage.draw(index, moment)
+            # The viewer keeps showing an entity's last value, which would pass old labels for this frame's.
             for path in shown - entities.keys() - fixed.keys():
                 recording.log(path, rr.Clear(recursive=False))
             for path, entity in (entities if index else entities | fixed).items():
@@ -116,7 +135,7 @@ class _Moment(NamedTuple):
     """What the files hold of a frame."""
 
     frame: Frame
-    jpegs: dict[str, bytes]
+    images: dict[str, rr.EncodedImage]
     labels: Labels | None
     predictions: list[tuple[Voxels, GaussianArrays | None]]
 
@@ -170,7 +189,7 @@ class _Stage:
         scene, frame = self._scene, self._scene.frame(index)
         return _Moment(
             frame,
-            {name: _jpeg(image, frame.cameras[name]) for name, image in frame.images.items()},
+            {name: _camera_image(image, frame.cameras[name]) for name, image in frame.images.items()},
             scene.labels(index, with_lidar_mask=False) if scene.has_labels(index) else None,
             [
                 (Voxels(*folder.voxels(scene, index, painter.grid, painter.classes)), _gaussians(folder, scene, index))
@@ -179,7 +198,7 @@ class _Stage:
         )
 
     def draw(self, index: int, moment: _Moment) -> Entities:
-        frame, jpegs, labels, predictions = moment
+        frame, images, labels, predictions = moment
         # The viewer works in float32, so its world starts where the scene does.
         pose = self._first_from_world @ frame.world_from_ego
         notes = [self._scene.name, f"frame {self._scene.frame_name(index)}", *([] if labels else ["no labels"])]
@@ -187,10 +206,9 @@ class _Stage:
             "caption": rr.TextDocument("   ".join(notes), media_type=rr.MediaType.TEXT),
             EGO: rr.Transform3D(translation=pose[:3, 3], mat3x3=pose[:3, :3]),
         }
-        for name, jpeg in jpegs.items():
-            entities[camera_entity(name)] = rr.EncodedImage(contents=jpeg, media_type="image/jpeg")
+        entities |= {camera_entity(name): image for name, image in images.items()}
         reach = float((self._scene.grid.end - self._scene.grid.origin)[:2].max()) / 50
-        outlines = [strip for name in jpegs for strip in field_of_view(frame.cameras[name], reach)]
+        outlines = [strip for name in images for strip in field_of_view(frame.cameras[name], reach)]
         entities[f"{EGO}/rig"] = rr.LineStrips3D(outlines, colors=TEXT, radii=rr.Radius.ui_points(0.5))
         if labels:
             entities |= self._truth.voxels(Voxels(*labels[:2]), frame)
@@ -277,11 +295,16 @@ def _gaussians(folder: PredictionFolder, scene: Scene, index: int) -> GaussianAr
     return gaussians
 
 
-def _jpeg(image: Image, camera: Camera) -> bytes:
+def _camera_image(image: Image, camera: Camera) -> rr.EncodedImage:
     """The viewer decodes every image as it plays, which small ones keep smooth."""
     scale = min(MAX_IMAGE_SIDE / max(image.shape[:2]), 1)
     height, width = (max(round(scale * side), 1) for side in image.shape[:2])
     small = cv2.cvtColor(resize_image(image, width, height), cv2.COLOR_RGB2BGR)
     if (mask := camera.resized(width, height).mask) is not None:
         small[~mask] //= 4
-    return cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])[1].tobytes()
+    return _encoded(small)
+
+
+def _encoded(bgr: np.ndarray) -> rr.EncodedImage:
+    jpeg = cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])[1]
+    return rr.EncodedImage(contents=jpeg.tobytes(), media_type="image/jpeg")
