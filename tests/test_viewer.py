@@ -174,6 +174,7 @@ def test_scenes_follow_each_other_and_nothing_stale_stays(copy, record, tmp_path
     assert names == {*toy.CAMERAS, "Tracks", "Classes", "Labels"}
     images = {time: decoded(blob) for time, blob in logged["/cameras/left", "blob"].items()}
     assert len(images) == 6 and [time for time, image in images.items() if np.median(image) == 0] == [0.5]
+    assert {image.shape for image in images.values()} == {(80, 80, 3)}
     assert list(logged["/world/ego/labels/stuff", "is_recursive"]) == [1.5]
     assert logged["/caption", "text"][1.5] == [f"unlabelled   frame {toy.START_NS}   no labels"]
     assert record(other)[1] == set(toy.CAMERAS)

@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -16,7 +17,7 @@ from jaxtyping import Float64, UInt8
 from numpy.typing import ArrayLike
 
 from occstream.data.classes import ClassSet
-from occstream.data.frame import Frame, Image
+from occstream.data.frame import Frame
 from occstream.data.images import resize_image
 from occstream.data.labels import Labels
 from occstream.data.predictions import GaussianArrays, PredictionFolder
@@ -57,8 +58,8 @@ def write_recording(
     total = sum(map(len, scenes))
     # Rerun's writer can hang on a full disk, and only logs the cause. So it gets a pipe, which never fails.
     reader, writer = os.pipe()
-    with atomic(out) as partial, os.fdopen(reader, "rb") as pipe, ThreadPoolExecutor(1) as pool:
-        copying = pool.submit(_copy, pipe, partial)
+    with atomic(out) as unfinished, os.fdopen(reader, "rb") as pipe, ThreadPoolExecutor(1) as pool:
+        copying = pool.submit(_copy, pipe, unfinished)
         pool.submit(_copy, pipe, Path(os.devnull))
         with os.fdopen(writer, "wb"), rr.RecordingStream(APPLICATION) as recording:
             recording.save(f"/dev/fd/{writer}")
@@ -99,7 +100,8 @@ def _record(
     cameras: dict[str, Camera] = {}
     panels: dict[str, Panel] = {}
     for scene in scenes:
-        cameras |= scene.frame(0).cameras
+        for name, camera in scene.frame(0).cameras.items():
+            cameras[name] = max(cameras.get(name, camera), camera, key=lambda option: option.width)
         for key, panel in _Stage(scene, folders).panels().items():
             panels[key] = panel._replace(tabs=panel.tabs | panels.get(key, panel).tabs)
     grid = folders[0].layout(scenes[0])[0] if folders else scenes[0].grid
@@ -108,16 +110,14 @@ def _record(
     recording.flush()  # The viewer complains of a layout that comes before its timeline.
     recording.send_blueprint(layout(_left_to_right(cameras), panels, grid))
     recording.send_recording_name(scenes[0].name if len(scenes) == 1 else f"{len(scenes)} scenes")
-    blank = cv2.putText(np.zeros((180, 320, 3), np.uint8), "no image", (95, 98), cv2.FONT_HERSHEY_SIMPLEX, 1, TEXT)
-    # `Clear` leaves an encoded image on the screen.
-    no_images: Entities = {camera_entity(name): _encoded(blank) for name in cameras}
+    screens = {name: _Screen(camera) for name, camera in cameras.items()}
     start_ns, shown = 0, set[str]()
     for scene in scenes:
         stage, elapsed_ns = _Stage(scene, folders), scene.timestamps_ns - scene.timestamps_ns[0]
         fixed, length_ns = stage.legends(), int(elapsed_ns[-1] + (np.diff(elapsed_ns[-2:]).sum() or _LONE_FRAME_NS))
-        for index, moment in enumerate(ahead(stage.read, range(len(scene)))):
+        for index, moment in enumerate(ahead(partial(stage.read, screens), range(len(scene)))):
             recording.set_time(TIMELINE, duration=np.timedelta64(start_ns + int(elapsed_ns[index]), "ns"))
-            entities = no_images | stage.draw(index, moment)
+            entities = stage.draw(index, moment)
             # The viewer keeps showing an entity's last value, which would pass old labels for this frame's.
             for path in shown - entities.keys() - fixed.keys():
                 recording.log(path, rr.Clear(recursive=False))
@@ -185,11 +185,11 @@ class _Stage:
             )
         return entities
 
-    def read(self, index: int) -> _Moment:
+    def read(self, screens: Mapping[str, "_Screen"], index: int) -> _Moment:
         scene, frame = self._scene, self._scene.frame(index)
         return _Moment(
             frame,
-            {name: _camera_image(image, frame.cameras[name]) for name, image in frame.images.items()},
+            {name: screen.show(frame, name) for name, screen in screens.items()},
             scene.labels(index, with_lidar_mask=False) if scene.has_labels(index) else None,
             [
                 (Voxels(*folder.voxels(scene, index, painter.grid, painter.classes)), _gaussians(folder, scene, index))
@@ -208,7 +208,7 @@ class _Stage:
         }
         entities |= {camera_entity(name): image for name, image in images.items()}
         reach = float((self._scene.grid.end - self._scene.grid.origin)[:2].max()) / 50
-        outlines = [strip for name in images for strip in field_of_view(frame.cameras[name], reach)]
+        outlines = [strip for name in frame.images for strip in field_of_view(frame.cameras[name], reach)]
         entities[f"{EGO}/rig"] = rr.LineStrips3D(outlines, colors=TEXT, radii=rr.Radius.ui_points(0.5))
         if labels:
             entities |= self._truth.voxels(Voxels(*labels[:2]), frame)
@@ -277,6 +277,32 @@ class _Painter:
         return rr.VoxelGridMap(unravel(voxels, self.grid), size, colors=colours, translation=self.grid.origin)
 
 
+class _Screen:
+    """Shows a camera's images. Rerun plays them as a video, which must keep its size and cannot be cleared."""
+
+    def __init__(self, camera: Camera) -> None:
+        scale = min(MAX_IMAGE_SIDE / max(camera.width, camera.height), 1)  # Small images keep playback smooth.
+        self._width, self._height = (max(round(scale * side), 1) for side in (camera.width, camera.height))
+
+    def show(self, frame: Frame, name: str) -> rr.EncodedImage:
+        if name not in frame.images:
+            return self._blank
+        camera = frame.cameras[name]
+        scale = min(self._width / camera.width, self._height / camera.height)
+        width, height = (max(round(scale * side), 1) for side in (camera.width, camera.height))
+        small = cv2.cvtColor(resize_image(frame.images[name], width, height), cv2.COLOR_RGB2BGR)
+        if (mask := camera.resized(width, height).mask) is not None:
+            small[~mask] //= 4
+        return _encoded(
+            cv2.copyMakeBorder(small, 0, self._height - height, 0, self._width - width, cv2.BORDER_CONSTANT)
+        )
+
+    @cached_property
+    def _blank(self) -> rr.EncodedImage:
+        black, corner = np.zeros((self._height, self._width, 3), np.uint8), (self._width // 4, self._height // 2)
+        return _encoded(cv2.putText(black, "no image", corner, cv2.FONT_HERSHEY_SIMPLEX, self._width / 280, TEXT))
+
+
 def field_of_view(camera: Camera, reach: float) -> list[Float64[np.ndarray, "points 3"]]:
     """The rim of what a camera sees, and lines to its corners. Rerun's own frustum fits only an ideal pinhole."""
     lattice = replace(camera, mask=None).resized(8, 8).cropped(-0.5, -0.5, 9, 9)  # Its outer pixels lie on the edges.
@@ -293,16 +319,6 @@ def _gaussians(folder: PredictionFolder, scene: Scene, index: int) -> GaussianAr
     if [array.shape for array in gaussians] != [(count, 3), (count, 3), (count, 4), *[(count,)] * 5]:
         raise InputError(f"{folder.frame_path(scene, index)}: the gaussian_ arrays' shapes disagree; predict it again")
     return gaussians
-
-
-def _camera_image(image: Image, camera: Camera) -> rr.EncodedImage:
-    """The viewer decodes every image as it plays, which small ones keep smooth."""
-    scale = min(MAX_IMAGE_SIDE / max(image.shape[:2]), 1)
-    height, width = (max(round(scale * side), 1) for side in image.shape[:2])
-    small = cv2.cvtColor(resize_image(image, width, height), cv2.COLOR_RGB2BGR)
-    if (mask := camera.resized(width, height).mask) is not None:
-        small[~mask] //= 4
-    return _encoded(small)
 
 
 def _encoded(bgr: np.ndarray) -> rr.EncodedImage:
