@@ -1,0 +1,1 @@
+"""Finding problems in calibration, poses and files."""

@@ -1,0 +1,32 @@
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import tyro
+
+from occstream.bags import Choices
+from occstream.cli.allocator import keep_freed_memory
+from occstream.cli.options import parse
+
+
+@dataclass(kw_only=True)
+class Import(Choices):
+    """Turn a ROS 1 or ROS 2 bag into a recording. Topics and frames are found, or listed if there is a choice."""
+
+    bags: Annotated[tuple[Path, ...], tyro.conf.Positional, tyro.conf.arg(metavar="BAG [BAG ...]")]
+    """A ROS 2 bag's folder, or a .bag, .mcap or .db3 file. Several are the parts of one drive."""
+    out: Path
+    """The new recording's folder."""
+
+
+def run(arguments: Sequence[str]) -> None:
+    options = parse(Import, "import", arguments)
+
+    from occstream.bags.importing import import_bag
+    from occstream.progress import progress
+
+    keep_freed_memory()
+    with progress("Importing") as report:
+        lines = import_bag(options.bags, options.out, options, report)
+    print(*lines, f"Wrote {options.out}. Next: occstream check {options.out} --out check.png", sep="\n")
