@@ -12,13 +12,11 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from planting import MISTAKES, plant
+from planting import MISTAKES, SUBJECTS, plant
 
 from occstream import load_scenes
 from occstream.checking.checks import check_scene
 from occstream.data.recording import Recording
-
-SUBJECTS = {"cameras": "camera '", "lidar": "the LiDAR", "points": "LiDAR's points", "poses": "poses.csv:"}
 
 tally = Counter()
 for scene in load_scenes(sys.argv[1:]):

@@ -24,6 +24,7 @@ def scaled(factor):
     return lambda pose: rigid(pose[:3, :3], factor * pose[:3, 3])
 
 
+SUBJECTS = {"cameras": "camera '", "lidar": "the LiDAR", "points": "LiDAR's points", "poses": "poses.csv:"}
 # By the part that is wrong and the words that must name the mistake.
 MISTAKES = {
     ("cameras", "inverted"): invert,

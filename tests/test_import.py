@@ -231,7 +231,9 @@ def test_a_frame_with_body_axes_and_ros1_slashes(imported):
 
 def test_the_ego_origin_goes_to_the_ground(imported):
     floor = np.random.default_rng(0).uniform((-8, -8, -0.01), (8, 8, 0.01), (3000, 3))
-    world = np.vstack([floor[:1000], transform(shift(z=2.6), floor), transform(shift(z=0.8), floor / 10)])  # With a ceiling and a roof.
+    world = np.vstack(
+        [floor[:1000], transform(shift(z=2.6), floor), transform(shift(z=0.8), floor / 10)]
+    )  # With a ceiling and a roof.
     ego_from_lidar, raised = yaw_pose(np.pi / 2, (0.2, 0, 1.2)), shift(z=-0.35)
     entries = static("base_link", "optical", raised @ CAMERA.ego_from_camera) + moving() + camera()
     lidar = static("base_link", "lidar", raised @ ego_from_lidar)

@@ -1,6 +1,7 @@
 """Cameras whose lens or mounting is not that of a vehicle's camera."""
 
 from collections import Counter
+from collections.abc import Callable
 
 import numpy as np
 
@@ -19,14 +20,15 @@ def too_far(mount: Pose) -> bool:
     return bool(abs(mount[2, 3]) > _HIGHEST_M or np.linalg.norm(mount[:3, 3]) > _FARTHEST_M)
 
 
-def in_metres(mount: Pose, subject: str, findings: Findings) -> Pose:
+def in_metres(mount: Pose, subject: str, findings: Findings, usual: Callable[[Pose], bool]) -> Pose:
     """The mounting with its likely unit undone, so that other mistakes show too."""
     if not too_far(mount):
         return mount
     fitting = [mistake for mistake in UNIT_MISTAKES if not too_far(mistake.undo(mount))]
+    fitting = [mistake for mistake in fitting if usual(mistake.undo(mount))] or fitting
     advice = Verdict(fitting, False, False).advice if fitting else "Give its position on the vehicle, not in the world"
     findings.add(f"{subject} is {np.linalg.norm(mount[:3, 3]):,.0f} m from the ego origin. {advice}")
-    return fitting[-1].undo(mount) if fitting else mount
+    return fitting[0].undo(mount) if fitting else mount
 
 
 def is_usual(mount: Pose) -> bool:
@@ -38,7 +40,7 @@ def check_cameras(sensors: Sensors, witnesses: Witnesses | None, findings: Findi
     for name, camera in sensors.cameras.items():
         subject = f"{sensors.rig_source}: camera {name!r}"
         _check_intrinsics(camera, subject, findings)
-        mount = in_metres(camera.ego_from_camera, subject, findings)
+        mount = in_metres(camera.ego_from_camera, subject, findings, lambda pose: 0.1 < np.abs(pose[:3, 3]).max() < 6)
         if not too_far(mount) and _oddities(mount):
             suspects[name] = mount, _explain(name, mount, witnesses)
     # A mistake is usually made for the whole rig, which tells apart those that fit one camera equally well.
@@ -51,10 +53,7 @@ def check_cameras(sensors: Sensors, witnesses: Witnesses | None, findings: Findi
         seen = f"{sensors.rig_source}: camera {name!r} {' and '.join(_oddities(mount))}"
         if verdict.likely:
             error = name in sure or any(mistake.advice in proven for mistake in verdict.likely)
-            findings.add(
-                f"{seen}. {'Unless it is mounted so. ' * (not error)}{verdict.advice}".replace(". Unless", ", unless"),
-                error=error,
-            )
+            findings.add(f"{seen}{'' if error else ', which may be meant'}. {verdict.advice}", error=error)
         elif name in sure:
             findings.add(f"{seen}. The ego origin must lie on the ground: give heights above the ground")
 

@@ -64,8 +64,8 @@ def check_scene(scene: Scene, report: Callable[[float], None] = lambda share: No
     lidar, witnesses = Lidar(sensors, contents.swept, findings), Witnesses(sensors, contents)
 
     def votes(undo: Undo, odd: bool) -> Votes:
-        """On the poses, from the sensors that look right."""
-        if lidar.usable and lidar.is_usual(lidar.mount):
+        """On the poses, from the sensors that look right. Poses that look right too are not blamed for the LiDAR."""
+        if lidar.usable and lidar.is_usual(lidar.mount) and (odd or not lidar.fits_better_turned(witnesses)):
             return witnesses.lidar(lidar.mount, undo)
         mounts = {name: camera.ego_from_camera for name, camera in sensors.cameras.items()}
         cast = [witnesses.camera(name, mount, undo) for name, mount in mounts.items() if odd and is_usual(mount)]

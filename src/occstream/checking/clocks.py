@@ -28,7 +28,8 @@ def check_frame_times(scene: Scene, findings: Findings) -> None:
 
 def check_streams(sensors: RecordingSensors, findings: Findings) -> None:
     scene, frames = sensors.scene, sensors.all_frames_ns
-    if absent := [name for name in sensors.cameras if name not in sensors.image_files] or not sensors.cameras:
+    absent = [name for name in sensors.cameras if name not in sensors.image_files]
+    if absent or not sensors.cameras:
         others = ", ".join(sensors.unclaimed_folders)
         findings.add(
             f"{scene.path / 'images'}: has no images for {', '.join(absent) if sensors.cameras else 'any camera'}"
@@ -48,25 +49,23 @@ def check_streams(sensors: RecordingSensors, findings: Findings) -> None:
                     f"{scene.frame_name(fired.index(None))}; restore them, or the frames go without this camera",
                     error=fired.count(None) == len(frames),
                 )
-    for times, name in ((sensors.sweep_times_ns, "lidar"), (np.unique(sensors.box_times_ns), "boxes.csv")):
-        if len(times):
-            _on_the_clock(times, frames, scene.path / name, findings)
+    if _on_the_clock(sensors.sweep_times_ns, frames, scene.path / "lidar", findings):
+        swept = (sensors.nearest(sensors.sweep_times_ns, index) for index in range(len(scene)))
+        posed.append(np.array([time for time in swept if time is not None], np.int64))
+    _on_the_clock(sensors.box_times_ns, frames, scene.path / "boxes.csv", findings)
     labels = sensors.label_times_ns
-    if len(labels) and _on_the_clock(labels, frames, scene.path / "labels", findings):  # noqa: SIM102
-        if not np.isin(labels, frames).any():
-            findings.add(f"{scene.path / 'labels'}: no file has a frame's exact time; list their times in frames.csv")
-    if len(sensors.pose_times_ns):
+    if _on_the_clock(labels, frames, scene.path / "labels", findings) and not np.isin(labels, frames).any():
+        findings.add(f"{scene.path / 'labels'}: no file has a frame's exact time; list their times in frames.csv")
+    if _on_the_clock(sensors.pose_times_ns, frames, sensors.pose_source, findings):
         _check_poses(sensors, np.concatenate(posed), findings)
 
 
 def _check_poses(sensors: RecordingSensors, needed: Times, findings: Findings) -> None:
     times, source = sensors.pose_times_ns, sensors.pose_source
-    if not _on_the_clock(times, sensors.all_frames_ns, source, findings):
-        return
     early, late = int(times[0]) - int(needed.min()), int(needed.max()) - int(times[-1])
     for lack, words in ((early, "start {:.3g} s after the first"), (late, "end {:.3g} s before the last")):
         if lack > MAX_EXTRAPOLATION_NS:
-            findings.add(f"{source}: the poses {words.format(lack / 1e9)} image; add poses, or cut with --frames")
+            findings.add(f"{source}: the poses {words.format(lack / 1e9)} frame; add poses, or cut with --frames")
     inside = needed[(needed > times[0]) & (needed < times[-1])]
     after = np.searchsorted(times, inside)
     distances = np.minimum(times[after] - inside, inside - times[after - 1])
@@ -80,6 +79,8 @@ def _check_poses(sensors: RecordingSensors, needed: Times, findings: Findings) -
 
 
 def _on_the_clock(times: Times, frames: Times, source: object, findings: Findings) -> bool:
+    if not len(times):
+        return False
     slack = max(float(np.median(np.diff(frames))) if len(frames) > 1 else 1e9, MAX_EXTRAPOLATION_NS)
     first, last = int(times[0]) - int(frames[0]), int(times[-1]) - int(frames[-1])
     apart = times[0] > frames[-1] + slack or times[-1] < frames[0] - slack

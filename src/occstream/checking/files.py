@@ -91,4 +91,4 @@ def check_files(sensors: Sensors, findings: Findings, report: Callable[[float], 
 def _slower(swept: list[int]) -> bool:
     """Whether the LiDAR merely runs at a steady, lower rate than the cameras."""
     steps = np.diff(swept)
-    return len(steps) > 1 and np.median(steps) > 1 and steps.max() <= 2 * np.median(steps)
+    return bool(len(steps) > 1 and np.median(steps) > 1 and steps.max() <= 2 * np.median(steps))

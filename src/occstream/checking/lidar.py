@@ -4,7 +4,7 @@ import numpy as np
 
 from occstream.checking.cameras import in_metres, too_far
 from occstream.checking.findings import Findings
-from occstream.checking.mistakes import LIDAR_MISTAKES, UNITS, explain
+from occstream.checking.mistakes import LIDAR_MISTAKES, UNITS, Verdict, explain
 from occstream.checking.sensors import Sensors
 from occstream.checking.witnesses import NO_VOTES, Witnesses, thinned
 from occstream.geometry.ground_plane import Ground, find_ground
@@ -20,25 +20,25 @@ class Lidar:
         self._findings, self._subject = findings, f"{sensors.rig_source}: the LiDAR"
         chosen = {swept[(2 * part + 1) * len(swept) // (2 * _SWEEPS)] for part in range(_SWEEPS)} if swept else ()
         readings = [sweep.data for index in chosen if (sweep := sensors.sweep(index)) and len(sweep.data)]
-        self._sweeps = [thinned(points, _POINTS) for points in readings]
+        # A scan in one plane shows no ground to judge by.
+        self._sweeps = [thinned(points, _POINTS) for points in readings if np.abs(points[:, 2]).max() > 0.01]
         self._tolerance_m = max(0.1, 0.625 * sensors.scene.grid.voxel_size)
         self._grounds: dict[bytes, Ground | None] = {}
-        self.mount = in_metres(sensors.scene.ego_from_lidar, self._subject, findings)
+        self._verdicts: dict[Witnesses | None, Verdict] = {}
+        self.mount = in_metres(sensors.scene.ego_from_lidar, self._subject, findings, self.is_usual)
         self.usable = bool(self._sweeps) and self._check_points(sensors) and not too_far(self.mount)
 
     def is_usual(self, mount: Pose) -> bool:
         ground = self._ground(mount) if mount[2, 3] > -self._tolerance_m else None
         return bool(ground and abs(ground.height) < self._tolerance_m and ground.tilt < _MAX_TILT)
 
+    def fits_better_turned(self, witnesses: Witnesses) -> bool:
+        return self._explain(witnesses).confirmed
+
     def check(self, witnesses: Witnesses | None) -> None:
         if not self.usable:
             return
-        mount, ground = self.mount, self._ground(self.mount)
-        verdict = explain(
-            LIDAR_MISTAKES,
-            lambda undo: self.is_usual(undo(mount)),
-            lambda undo: witnesses.lidar(undo(mount)) if witnesses else NO_VOTES,
-        )
+        mount, ground, verdict = self.mount, self._ground(self.mount), self._explain(witnesses)
         if self.is_usual(mount):
             if verdict.confirmed:
                 self._findings.add(f"{self._subject}'s sweeps do not line up as the vehicle moves. {verdict.advice}")
@@ -54,6 +54,15 @@ class Lidar:
             )
         advice = verdict.advice if verdict.likely else remedy
         self._findings.add(f"{self._subject} {seen}. {advice}", error=bool(ground or verdict.likely))
+
+    def _explain(self, witnesses: Witnesses | None) -> Verdict:
+        if witnesses not in self._verdicts:
+            self._verdicts[witnesses] = explain(
+                LIDAR_MISTAKES,
+                lambda undo: self.is_usual(undo(self.mount)),
+                lambda undo: witnesses.lidar(undo(self.mount)) if witnesses else NO_VOTES,
+            )
+        return self._verdicts[witnesses]
 
     def _ground(self, mount: Pose) -> Ground | None:
         if (key := mount.tobytes()) not in self._grounds:

@@ -13,7 +13,7 @@ from occstream.geometry.poses import Pose, invert, rigid, yaw_pose
 Undo = Callable[[Pose], Pose]
 Votes = Bool[np.ndarray, " observations"]  # Which observations fit a geometry.
 
-_MIN_VOTES, _MIN_SHARE, _MAJORITY = 15, 0.02, 3
+_MIN_VOTES, _MIN_SHARE, _MAJORITY = 15, 0.01, 3
 
 
 class Mistake(NamedTuple):

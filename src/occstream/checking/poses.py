@@ -61,7 +61,7 @@ def check_poses(
         advice = verdict.advice if verdict.likely else "Give world from ego, in metres, with z up in both frames"
         error = impossible or verdict.confirmed
         findings.add(
-            f"{sensors.pose_source}: the vehicle {seen}{', unless it did so' * (not error)}. {advice}", error=error
+            f"{sensors.pose_source}: the vehicle {seen}{'' if error else ', which may be true'}. {advice}", error=error
         )
         return False
     if len(indices) > 3:

@@ -18,7 +18,7 @@ from occstream.geometry.poses import Pose, invert, transform
 
 _PAIRS, _PAIR_SPAN_M = 3, 1.5
 _IMAGE_WIDTH, _FEATURES, _PIXELS = 640, 1000, 2.0
-_POINTS, _NEAR_M, _RANGE_M = 2000, 0.12, 30.0
+_POINTS, _NEAR_M, _RANGE_M, _GROUND_M = 3000, 0.12, 30.0, 0.3
 
 NO_VOTES: Votes = np.zeros(0, bool)
 
@@ -46,7 +46,8 @@ class Witnesses:
         for pair, tree in self._sweeps:
             moved = transform(invert(ego_from_lidar) @ pair.before_from_after(undo_poses) @ ego_from_lidar, pair.after)
             distances = tree.query(moved, distance_upper_bound=3 * _NEAR_M)[0]
-            votes.append(distances < _NEAR_M * (1 + np.linalg.norm(pair.after, axis=1) / _RANGE_M))
+            raised = transform(ego_from_lidar, pair.after)[:, 2] > _GROUND_M  # The ground fits any level motion.
+            votes.append(raised & (distances < _NEAR_M * (1 + np.linalg.norm(pair.after, axis=1) / _RANGE_M)))
         return np.concatenate(votes)
 
     def camera(self, name: str, ego_from_camera: Pose, undo_poses: Undo = unchanged) -> Votes:

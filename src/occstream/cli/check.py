@@ -35,7 +35,8 @@ def run(arguments: Sequence[str]) -> None:
         return replace(options, scenes=tuple(names)).load(options.data)
 
     scenes = list(open_scenes(options.data, options.scenes, load))
-    errors, warnings, shown, best = [], 0, None, (False, False, False)
+    errors: list[str] = []
+    warnings, shown, best = 0, None, (False, False, False)
     for done, (name, scene) in enumerate(scenes):
         if isinstance(scene, InputError):
             findings = Findings("cannot be opened", [str(scene)])

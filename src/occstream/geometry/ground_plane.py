@@ -41,7 +41,8 @@ def _fit(points: Float[np.ndarray, "n 3"], sensor: Float[np.ndarray, "3"]) -> Gr
     triples = np.random.default_rng(0).choice(lowest[flat], (_TRIALS, 3))
     triples = triples[np.abs(np.linalg.det(rows[triples])) > _CELL_M**2]
     planes = np.linalg.solve(rows[triples], z[triples, None])[..., 0]
-    planes = planes[np.hypot(planes[:, 0], planes[:, 1]) < _MAX_SLOPE]
+    under = planes @ (*sensor[:2], 1) < sensor[2] + _CELL_M  # Points given in the ego frame have their origin on it.
+    planes = planes[under & (np.hypot(planes[:, 0], planes[:, 1]) < _MAX_SLOPE)]
     above = z[lowest] - planes @ rows[lowest].T
     # Little lies under the ground, which tells it from a ceiling or a table.
     scores = (np.abs(above[:, flat]) < _THICKNESS_M).sum(axis=1) - (above < -5 * _THICKNESS_M).sum(axis=1)
