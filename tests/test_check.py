@@ -70,6 +70,7 @@ def test_sound_data_raises_no_alarm(command, recording, drive, robot, tmp_path):
 
 
 def test_real_data_raises_no_alarm(command, street):
+    assert command("check", street, "--frames", "48:").endswith("No problems found in 1 scene\n")
     assert command("check", street).endswith("No problems found in 1 scene\n")
     assert command("check", street.with_name("nuscenes")).endswith("No problems found in 2 scenes\n")
 
@@ -97,7 +98,7 @@ def test_mistakes_are_named_on_a_small_robot(robot, tmp_path, part, words):
     assert errors and all(SUBJECTS[part] in text and words in text for text in errors + warnings)
 
 
-@pytest.mark.parametrize("name", ["front_left", "back", "back_right"])
+@pytest.mark.parametrize("name", ["front_left", "front_right", "back", "back_right"])
 def test_one_wrong_camera_is_named_alone(drive, tmp_path, name):
     (error,), warnings = found(plant(drive, tmp_path / "wrong", cameras=xyzw_as_wxyz, only=name))
     assert f"camera {name!r}" in error and "other order" in error and not warnings
@@ -169,6 +170,11 @@ def test_a_clock_mismatch_is_named(copy, part, change, words):
     assert any(f"{part}: " in text and words in text for text in found(copy)[0])
 
 
+def test_a_camera_out_of_step_is_not_missing_an_image(copy):
+    retime(copy / "images/left", lambda time: time + 300_000_000)
+    assert found(copy) == ([], [])
+
+
 def drop_lines(path, lines):
     kept = path.read_text().splitlines()
     del kept[lines]
@@ -205,7 +211,7 @@ ERRORS = {
 WARNINGS = {
     f"left: has no image for 1 of 6 frames, the first being {TIMES[2]}": lambda at: unlink(at, f"*/left/{TIMES[2]}.*"),
     f"labels/{TIMES[2]}.npz: is missing": lambda at: unlink(at, f"labels/{TIMES[2]}.*"),
-    "3 of 6 frames have no LiDAR sweep": lambda at: [unlink(at, f"lidar/{time}.*") for time in TIMES[3:]],
+    "4 of 6 frames have no LiDAR sweep": lambda at: [unlink(at, f"lidar/{time}.*") for time in TIMES[2:]],
     f"the longest is 1 s, after frame {TIMES[1]}": lambda at: unlink(at, f"images/*/{TIMES[2]}.*"),
     "poses.csv: has a gap of 1.5 s": lambda at: drop_lines(at / "poses.csv", slice(3, 5)),
     "jumps by 20.0 m": lambda at: change_text(at / "poses.csv", r",102\.0,", ",122.0,"),

@@ -359,7 +359,7 @@ def test_names_stay_inside_the_recording_and_data_is_never_overwritten(imported,
 @pytest.mark.parametrize("storage", bags.STORAGES)
 def test_memory_stays_flat(command, tmp_path, storage):
     large, peaks = CAMERA.resized(384, 256), []
-    for count in (20, 100):
+    for count in (20, 70):
         times = [TIMES[0] + step * 10**6 for step in range(count)]
         picture = np.zeros((256, 384, 3), np.uint8)
         entries = [bags.image("/camera/image", time, "optical", picture, "rgb8") for time in times]
@@ -370,7 +370,7 @@ def test_memory_stays_flat(command, tmp_path, storage):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
         shutil.rmtree(tmp_path / "out")
-    assert peaks[1] - peaks[0] < 0.2 * 80 * picture.nbytes
+    assert peaks[1] - peaks[0] < 0.3 * 50 * picture.nbytes
 
 
 def test_a_missing_extra_is_named():

@@ -153,7 +153,7 @@ def _choose_lidar(bag: Bag, tree: Tree, base: str, wanted: str | None) -> str | 
         return None
     # Maps and registered clouds lie in a world frame.
     mounted = [topic for topic in clouds if tree.fixed_chain(base, frame_id(bag.first(topic))) is not None]
-    return choose(clouds if wanted else mounted or clouds, wanted, "PointCloud2 topic", "--lidar (or --lidar none)")
+    return choose(clouds if wanted else mounted or clouds, wanted, "PointCloud2 topic", "--lidar TOPIC|none")
 
 
 def _copy(bag: Bag, streams: dict[str, _Stream], motion: Motion, folder: Path, report: Report) -> None:

@@ -21,7 +21,9 @@ def choose(found: Sequence[str], wanted: str | None, kind: str, option: str) -> 
         return matches[0]
     if wanted is None and found:
         raise InputError(f"has several {kind}s that fit; choose with {option}: {', '.join(found)}")
-    raise InputError(f"has no {kind} {wanted or ''}".rstrip() + f"; {option} can be {', '.join(found)}" * bool(found))
+    raise InputError(
+        f"has no {kind} {wanted or ''}".rstrip() + f"; choose with {option}: {', '.join(found)}" * bool(found)
+    )
 
 
 def choose_cameras(bag: Bag, wanted: Sequence[str]) -> tuple[dict[str, CameraTopics], list[str]]:

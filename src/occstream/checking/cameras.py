@@ -14,6 +14,7 @@ from occstream.geometry.poses import Pose
 
 _LOWEST_M, _HIGHEST_M, _FARTHEST_M = 0.02, 8.0, 20.0
 _MAX_ROLL, _MAX_UP, _MAX_DOWN = 12, 45, 70  # Degrees.
+_UNLIKE_ITS_IMAGES = "does not move as its images show"
 
 
 def too_far(mount: Pose) -> bool:
@@ -26,7 +27,7 @@ def in_metres(mount: Pose, subject: str, findings: Findings, usual: Callable[[Po
         return mount
     fitting = [mistake for mistake in UNIT_MISTAKES if not too_far(mistake.undo(mount))]
     fitting = [mistake for mistake in fitting if usual(mistake.undo(mount))] or fitting
-    advice = Verdict(fitting, False, False).advice if fitting else "Give its position on the vehicle, not in the world"
+    advice = Verdict(fitting, False).advice if fitting else "Give its position on the vehicle, not in the world"
     findings.add(f"{subject} is {np.linalg.norm(mount[:3, 3]):,.0f} m from the ego origin. {advice}")
     return fitting[0].undo(mount) if fitting else mount
 
@@ -41,8 +42,10 @@ def check_cameras(sensors: Sensors, witnesses: Witnesses | None, findings: Findi
         subject = f"{sensors.rig_source}: camera {name!r}"
         _check_intrinsics(camera, subject, findings)
         mount = in_metres(camera.ego_from_camera, subject, findings, lambda pose: 0.1 < np.abs(pose[:3, 3]).max() < 6)
-        if not too_far(mount) and _oddities(mount):
-            suspects[name] = mount, _explain(name, mount, witnesses)
+        # The images can judge only a height whose unit is sure.
+        verdict = _explain(name, mount, None if too_far(camera.ego_from_camera) else witnesses)
+        if not too_far(mount) and (verdict.confirmed or _oddities(mount)):
+            suspects[name] = mount, verdict
     # A mistake is usually made for the whole rig, which tells apart those that fit one camera equally well.
     shared = Counter(advice for _, verdict in suspects.values() for advice in {each.advice for each in verdict.likely})
     sure = {name for name, (mount, verdict) in suspects.items() if _is_wrong(mount, verdict)}
@@ -50,7 +53,7 @@ def check_cameras(sensors: Sensors, witnesses: Witnesses | None, findings: Findi
     for name, (mount, verdict) in suspects.items():
         most = max((shared[mistake.advice] for mistake in verdict.likely), default=0)
         verdict = verdict._replace(likely=[mistake for mistake in verdict.likely if shared[mistake.advice] == most])
-        seen = f"{sensors.rig_source}: camera {name!r} {' and '.join(_oddities(mount))}"
+        seen = f"{sensors.rig_source}: camera {name!r} {' and '.join(_oddities(mount)) or _UNLIKE_ITS_IMAGES}"
         if verdict.likely:
             error = name in sure or any(mistake.advice in proven for mistake in verdict.likely)
             findings.add(f"{seen}{'' if error else ', which may be meant'}. {verdict.advice}", error=error)

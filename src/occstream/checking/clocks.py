@@ -11,7 +11,7 @@ from occstream.geometry.poses import MAX_EXTRAPOLATION_NS
 Times = Int64[np.ndarray, " n"]
 
 _UNITS = {1e3: "microseconds", 1e6: "milliseconds", 1e9: "seconds"}
-_GAP_INTERVALS = 1.8
+_GAP_INTERVALS, _PHASE = 1.8, 0.9
 _MAX_POSE_DISTANCE_NS = 260_000_000
 
 
@@ -43,19 +43,23 @@ def check_streams(sensors: RecordingSensors, findings: Findings) -> None:
         if _on_the_clock(files.times_ns, frames, files.folder, findings):
             fired = [sensors.nearest(files.times_ns, index) for index in range(len(scene))]
             posed.append(np.array([time for time in fired if time is not None], np.int64))
-            if None in fired:
+            # A camera out of step with the frames may start just after the first, or end just before the last.
+            margin = _PHASE * np.median(np.diff(frames)) if len(frames) > 1 else 0
+            early, late = files.times_ns[0] - scene.timestamps_ns, scene.timestamps_ns - files.times_ns[-1]
+            excused = ((early > 0) & (early < margin)) | ((late > 0) & (late < margin))
+            if missing := [index for index, time in enumerate(fired) if time is None and not excused[index]]:
                 findings.add(
-                    f"{files.folder}: has no image for {fired.count(None)} of {len(scene)} frames, the first being "
-                    f"{scene.frame_name(fired.index(None))}; restore them, or the frames go without this camera",
-                    error=fired.count(None) == len(frames),
+                    f"{files.folder}: has no image for {len(missing)} of {len(scene)} frames, the first being "
+                    f"{scene.frame_name(missing[0])}; restore them, or the frames go without this camera",
+                    error=len(missing) == len(frames),
                 )
     if _on_the_clock(sensors.sweep_times_ns, frames, scene.path / "lidar", findings):
         swept = (sensors.nearest(sensors.sweep_times_ns, index) for index in range(len(scene)))
         posed.append(np.array([time for time in swept if time is not None], np.int64))
     _on_the_clock(sensors.box_times_ns, frames, scene.path / "boxes.csv", findings)
-    labels = sensors.label_times_ns
-    if _on_the_clock(labels, frames, scene.path / "labels", findings) and not np.isin(labels, frames).any():
-        findings.add(f"{scene.path / 'labels'}: no file has a frame's exact time; list their times in frames.csv")
+    labels, folder = sensors.label_times_ns, scene.label_path(0).parent
+    if _on_the_clock(labels, frames, folder, findings) and not np.isin(labels, frames).any():
+        findings.add(f"{folder}: no file has a frame's exact time; list their times in frames.csv")
     if _on_the_clock(sensors.pose_times_ns, frames, sensors.pose_source, findings):
         _check_poses(sensors, np.concatenate(posed), findings)
 

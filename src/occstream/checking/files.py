@@ -13,7 +13,7 @@ from occstream.errors import InputError
 from occstream.geometry.poses import Pose
 from occstream.threads import ahead
 
-_USUAL_SHARE = 0.9  # LiDAR and boxes may skip a frame now and then.
+_SKIPPED_SWEEPS, _SKIPPED_SHARE = 3, 0.1  # A LiDAR may skip a frame now and then.
 
 
 class Contents(NamedTuple):
@@ -75,7 +75,9 @@ def check_files(sensors: Sensors, findings: Findings, report: Callable[[float], 
             "frames have no labels, and are neither scored nor learned from",
             error=False,
         )
-    if 0 < present["sweep"] < _USUAL_SHARE * len(scene) - 1 and not _slower(contents.swept):
+    if 0 < present["sweep"] < len(scene) - max(_SKIPPED_SWEEPS, _SKIPPED_SHARE * len(scene)) and not _slower(
+        contents.swept
+    ):
         findings.add(
             f"{scene.path}: {len(scene) - present['sweep']} of {len(scene)} frames have no LiDAR sweep, "
             f"the first being {scene.frame_name(absent['sweep'])}; restore the files, if there were any",

@@ -4,7 +4,7 @@ import numpy as np
 
 from occstream.checking.cameras import in_metres, too_far
 from occstream.checking.findings import Findings
-from occstream.checking.mistakes import LIDAR_MISTAKES, UNITS, Verdict, explain
+from occstream.checking.mistakes import LIDAR_MISTAKES, UNITS, Undo, Verdict, Votes, explain
 from occstream.checking.sensors import Sensors
 from occstream.checking.witnesses import NO_VOTES, Witnesses, thinned
 from occstream.geometry.ground_plane import Ground, find_ground
@@ -56,12 +56,13 @@ class Lidar:
         self._findings.add(f"{self._subject} {seen}. {advice}", error=bool(ground or verdict.likely))
 
     def _explain(self, witnesses: Witnesses | None) -> Verdict:
+        def votes(undo: Undo) -> Votes:
+            """Sweeps that line up do not excuse a ground in the wrong place."""
+            mount = undo(self.mount)
+            return witnesses.lidar(mount) & self.is_usual(mount) if witnesses else NO_VOTES
+
         if witnesses not in self._verdicts:
-            self._verdicts[witnesses] = explain(
-                LIDAR_MISTAKES,
-                lambda undo: self.is_usual(undo(self.mount)),
-                lambda undo: witnesses.lidar(undo(self.mount)) if witnesses else NO_VOTES,
-            )
+            self._verdicts[witnesses] = explain(LIDAR_MISTAKES, lambda undo: self.is_usual(undo(self.mount)), votes)
         return self._verdicts[witnesses]
 
     def _ground(self, mount: Pose) -> Ground | None:

@@ -24,7 +24,6 @@ class Mistake(NamedTuple):
 class Verdict(NamedTuple):
     likely: list[Mistake]  # Undoing one gives a usual geometry, and the observations do not speak against it.
     confirmed: bool  # The observations fit that better than what is given.
-    cleared: bool  # They fit what is given better than any other.
 
     @property
     def advice(self) -> str:
@@ -37,11 +36,11 @@ def unchanged(pose: Pose) -> Pose:
 
 def explain(mistakes: Sequence[Mistake], usual: Callable[[Undo], bool], votes: Callable[[Undo], Votes]) -> Verdict:
     if not (fitting := [mistake for mistake in mistakes if usual(mistake.undo)]):
-        return Verdict([], confirmed=False, cleared=False)
+        return Verdict([], confirmed=False)
     given, others = votes(unchanged), [votes(mistake.undo) for mistake in fitting]
     left = [at for at, own in enumerate(others) if not any(_beats(rival, own) for rival in (given, *others))]
     confirmed = [at for at in left if _beats(others[at], given)]
-    return Verdict([fitting[at] for at in confirmed or left], confirmed=bool(confirmed), cleared=not left)
+    return Verdict([fitting[at] for at in confirmed or left], confirmed=bool(confirmed))
 
 
 def _beats(first: Votes, second: Votes) -> bool:

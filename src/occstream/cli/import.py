@@ -8,6 +8,7 @@ import tyro
 from occstream.bags import Choices
 from occstream.cli.allocator import keep_freed_memory
 from occstream.cli.options import parse
+from occstream.errors import InputError
 
 
 @dataclass(kw_only=True)
@@ -22,6 +23,8 @@ class Import(Choices):
 
 def run(arguments: Sequence[str]) -> None:
     options = parse(Import, "import", arguments)
+    if not options.bags:
+        raise InputError("give a BAG: a ROS 2 bag's folder, or a .bag, .mcap or .db3 file")
 
     from occstream.bags.importing import import_bag
     from occstream.progress import progress
