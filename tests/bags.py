@@ -12,7 +12,7 @@ from rosbags.interfaces import Nodetype
 from scipy.spatial.transform import Rotation
 
 from occstream.bags.reading import CAMERA_INFO, CLOUD, COMPRESSED_IMAGE, IMAGE, ODOMETRY, TF, typestore
-from occstream.data.recording import POSE_COLUMNS
+from occstream.data.poses import POSE_COLUMNS
 from occstream.data.rig import read_rig
 from occstream.data.tables import Table
 from occstream.geometry.poses import invert, rigid, unit_rotations

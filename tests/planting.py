@@ -6,7 +6,7 @@ import numpy as np
 import yaml
 from scipy.spatial.transform import Rotation
 
-from occstream.data.recording import POSE_COLUMNS
+from occstream.data.poses import POSE_COLUMNS
 from occstream.data.rig import read_rig
 from occstream.data.tables import Table
 from occstream.data.writing import write_poses, write_rig

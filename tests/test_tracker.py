@@ -179,6 +179,7 @@ def test_bad_model_files_are_refused(run, tmp_path, old, new, message):
 
 
 @pytest.mark.cuda
-def test_a_gpu_scores_as_the_cpu_does(tracker, run, scene):
-    on_gpu = Tracker.load(run, "cuda", bfloat16=False)
+@pytest.mark.parametrize("graphs", [False, True])
+def test_a_gpu_scores_as_the_cpu_does(tracker, run, scene, graphs):
+    on_gpu = Tracker.load(run, "cuda", bfloat16=False, cuda_graphs=graphs)
     assert stq(play(on_gpu, scene), scene) == pytest.approx(stq(play(tracker, scene), scene), abs=2)

@@ -74,9 +74,8 @@ def _stable_sort(values: Any, stable: bool = True, dim: int = -1, descending: bo
     """The exporter has no rule for this. ONNX's TopK is stable by its specification."""
     from onnxscript import opset20
 
-    return opset20.TopK(
-        values, opset20.Constant(value_ints=[values.shape[dim]]), axis=dim, largest=descending, sorted=True
-    )
+    count: Any = opset20.Constant(value_ints=[values.shape[dim]])
+    return opset20.TopK(values, count, axis=dim, largest=descending, sorted=True)
 
 
 def _names(record: Any, prefix: str) -> list[str]:

@@ -24,6 +24,7 @@ def predict(
     model: Path | None,
     *,
     device: str = "auto",
+    cuda_graphs: bool = False,
     overwrite: bool = False,
     rank: Rank = ALONE,
     report: Report = silent,
@@ -32,7 +33,7 @@ def predict(
     if rank.count > 1 and device in ("auto", "cuda") and torch.cuda.is_available():
         device = f"cuda:{rank.local % torch.cuda.device_count()}"
     path = model_path(model)
-    tracker = Tracker.load(path, device)
+    tracker = Tracker.load(path, device, cuda_graphs=cuda_graphs)
     scenes[0].frame(0)  # Fail on plain mistakes before writing anything.
     if other := next((s for s in scenes if (s.grid, s.classes) != (tracker.grid, tracker.classes)), None):
         log.warning("%s: names another grid or other classes than the model's, which the predictions keep", other.path)

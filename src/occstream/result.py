@@ -34,7 +34,7 @@ class Result:
     grid: Grid
     classes: ClassSet
     world_from_ego: Pose
-    cameras: Sequence[Camera]  # Those that gave an image.
+    cameras: Sequence[Camera]  # The pinhole views that the network saw.
 
     @property
     def free(self) -> int:

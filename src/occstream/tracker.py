@@ -39,22 +39,37 @@ class _Prepared(NamedTuple):
 class Tracker:
     """Takes one scene's frames in order of time. A frame that is refused leaves the memory as it was."""
 
-    def __init__(self, model: SGE, device: str | torch.device = "auto", *, bfloat16: bool | None = None) -> None:
-        """`bfloat16` runs the heavy layers at that precision; by default they do where the processor has it."""
+    def __init__(
+        self,
+        model: SGE,
+        device: str | torch.device = "auto",
+        *,
+        bfloat16: bool | None = None,
+        cuda_graphs: bool = False,
+    ) -> None:
+        """`bfloat16` runs the heavy layers at that precision; by default they do where the processor has it.
+
+        With `cuda_graphs`, a GPU replays each step as one graph. Later changes to the model's weights have no effect.
+        """
         self.device = choose_device(device)
         bfloat16 = has_fast_bfloat16(self.device) if bfloat16 is None else bfloat16
         self.model, self._network = model, frozen_copy(model, self.device, bfloat16)
         self._network.uses_bfloat16 = bfloat16
         advance = partial(_advance, self._network)
-        self._advance = Graphed(advance, self.device) if self.device.type == "cuda" else advance
+        self._advance = Graphed(advance, self.device) if cuda_graphs and self.device.type == "cuda" else advance
         self.reset()
 
     @classmethod
     def load(
-        cls, model: str | Path | None = None, device: str | torch.device = "auto", *, bfloat16: bool | None = None
+        cls,
+        model: str | Path | None = None,
+        device: str | torch.device = "auto",
+        *,
+        bfloat16: bool | None = None,
+        cuda_graphs: bool = False,
     ) -> "Tracker":
         """From a `.safetensors` file or a run folder. The default is the bundled model."""
-        return cls(load_model(model), device, bfloat16=bfloat16)
+        return cls(load_model(model), device, bfloat16=bfloat16, cuda_graphs=cuda_graphs)
 
     @property
     def grid(self) -> Grid:

@@ -11,7 +11,7 @@ from occstream.bags import Choices
 from occstream.bags.reading import ODOMETRY, OLD_TF, TF, Bag, Message
 from occstream.bags.topics import choose
 from occstream.bags.transforms import Chain, Link, Tree, compose, transforms
-from occstream.data.recording import POSE_COLUMNS
+from occstream.data.poses import POSE_COLUMNS
 from occstream.data.writing import write_table
 from occstream.errors import InputError
 from occstream.geometry.ground_plane import find_ground

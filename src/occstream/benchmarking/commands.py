@@ -25,7 +25,8 @@ _RUNS = 3
 def rows(setting: Setting) -> Iterator[Row]:
     drive, frames, device = setting.drive, len(load_scenes(setting.drive)[0]), choose_device(setting.device)
     out, predictions = setting.folder / "out", setting.folder / "predictions"
-    predict = ["predict", drive, "--model", model_path(setting.model), "--device", setting.device, "--out"]
+    predict: list[str | Path] = ["predict", drive, "--model", model_path(setting.model), "--cuda-graphs"]
+    predict += "--device", setting.device, "--out"
     _seconds(["-m", "occstream", *predict, predictions], out)
     commands: dict[str, list[str | Path]] = {
         "predict": [*predict, out, "--frames=:{}"],

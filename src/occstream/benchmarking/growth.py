@@ -21,7 +21,7 @@ def rows(setting: Setting) -> Iterator[Row]:
     def step_ms(config: ModelConfig, grid: Grid) -> float:
         resized = SGE(config, grid, model.classes)
         resized.load_state_dict(model.state_dict())
-        tracker = Tracker(resized, setting.device)
+        tracker = Tracker(resized, setting.device, cuda_graphs=True)
         return float(np.median(times_ms(tracker.step, frames, tracker.device)))
 
     config, grid = model.config, model.grid

@@ -26,7 +26,8 @@ def rows(setting: Setting) -> Iterator[Row]:
     for name in ("fast", "paper"):
         model = SGE(PRESETS[name].model, scene.grid, scene.classes)
         with peak_memory("  peak memory", device) as peak:
-            steps[name] = timed(f"{name}: Tracker.step", times_ms(Tracker(model, device).step, frames, device))
+            times = times_ms(Tracker(model, device, cuda_graphs=True).step, frames, device)
+        steps[name] = timed(f"{name}: Tracker.step", times)
         yield from (steps[name], peak)
         if name == "fast":
             yield (backbone := _backbone(model, frames, device))

@@ -37,7 +37,7 @@ _STAGES: dict[str, list[Any]] = {
 
 
 def rows(setting: Setting) -> Iterator[Row]:
-    frames, tracker = list(load_scenes(setting.drive)[0]), Tracker.load(setting.model, setting.device)
+    frames, tracker = list(load_scenes(setting.drive)[0]), Tracker.load(setting.model, setting.device, cuda_graphs=True)
     step = timed("Tracker.step", times_ms(tracker.step, frames, tracker.device))
     yield step
     if tracker.device.type == "cpu":

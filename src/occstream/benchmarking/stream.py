@@ -12,7 +12,7 @@ from occstream.tracker import Tracker
 
 
 def rows(setting: Setting) -> Iterator[Row]:
-    tracker, count, held = Tracker.load(setting.model, setting.device), setting.stream_frames, []
+    tracker, count, held = Tracker.load(setting.model, setting.device, cuda_graphs=True), setting.stream_frames, []
 
     def step(frame: Frame) -> None:
         tracker.step(frame)

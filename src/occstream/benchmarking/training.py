@@ -21,13 +21,13 @@ _FIRST_LAP, _STEPS = 8, 48
 
 def rows(setting: Setting) -> Iterator[Row]:
     keep_freed_memory()  # As `train` does.
-    scenes, tracker = load_scenes(setting.drive), Tracker.load(setting.model, setting.device)
+    scenes, tracker = load_scenes(setting.drive), Tracker.load(setting.model, setting.device, cuda_graphs=True)
     tracking_ms, ends = np.median(times_ms(tracker.step, scenes[0], tracker.device)), []
     with peak_memory("  peak memory", tracker.device) as peak:
         done = train(
             scenes,
             setting.folder / "run",
-            TrainingConfig(model=tracker.model.config),
+            TrainingConfig(model=tracker.model.config, cuda_graphs=True),
             Budget(steps=_STEPS),
             init=model_path(setting.model),
             device=setting.device,

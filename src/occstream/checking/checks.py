@@ -18,7 +18,7 @@ from occstream.checking.witnesses import NO_VOTES, Witnesses
 from occstream.data import nuscenes, waymo
 from occstream.data.recording import Recording, scene_name
 from occstream.data.scene import Scene
-from occstream.data.scenes import _recordings
+from occstream.data.scenes import recording_folders
 from occstream.errors import InputError
 
 _MAX_BOX_SIZE_M, _MAX_BOX_DISTANCE_M = 50, 200
@@ -44,7 +44,7 @@ def open_scenes(
     try:
         yield from ((scene.name, scene) for scene in load(names))
     except InputError:
-        known = [] if nuscenes.is_root(root) or waymo.is_root(root) else list(map(scene_name, _recordings(root)))
+        known = [] if nuscenes.is_root(root) or waymo.is_root(root) else list(map(scene_name, recording_folders(root)))
         if not known or not set(names) <= set(known):
             raise
         for name in dict.fromkeys(names or known):

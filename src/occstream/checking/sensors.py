@@ -1,6 +1,5 @@
 """A scene's sensors one by one, so that a fault in one does not hide the others."""
 
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +12,6 @@ from occstream.data.images import read_image
 from occstream.data.recording import Recording
 from occstream.data.scene import Scene
 from occstream.errors import InputError, blame
-from occstream.files import read_arrays
 from occstream.geometry.camera import Camera
 from occstream.geometry.poses import Pose, Trajectory, invert, transform
 
@@ -57,25 +55,23 @@ class Sensors:
 
 
 class RecordingSensors(Sensors):
-    """The only code that reaches into the reader of recordings."""
-
     def __init__(self, scene: Recording, findings: Findings) -> None:
         super().__init__(scene)
-        self.rig_source, self.pose_source = str(scene.path / "rig.yaml"), str(scene.path / "poses.csv")
-        self.cameras, self._nearest = scene.rig.cameras, scene._nearest
-        self.unclaimed_folders, self.label_times_ns = scene._unclaimed, scene._labels.times_ns
-        self.image_files = {name: files for name, files in scene._images.items() if files.paths}
-        self.all_frames_ns = scene._frame_times()
+        self.rig_source = str(scene.path / "rig.yaml")
+        self.cameras, self._nearest, self._read_points = scene.rig.cameras, scene.nearest, scene.read_points
+        self.unclaimed_folders, self.label_times_ns = scene.unclaimed_folders, scene.label_files.times_ns
+        self.image_files = {name: files for name, files in scene.image_files.items() if files.paths}
+        self.all_frames_ns = scene.frame_times()
         self.pose_times_ns = self.sweep_times_ns = self.box_times_ns = np.zeros(0, np.int64)
         self.world_boxes = Boxes.none()
         self._trajectory: Trajectory | None = None
-        self._sweeps: dict[int, Path] = {}
         with findings.catching():
-            self._trajectory, self.pose_times_ns = scene._trajectory, scene._trajectory._times_ns
+            self.pose_source = str(scene.poses_path)
+            self._trajectory, self.pose_times_ns = scene.trajectory, scene.trajectory.times_ns
         with findings.catching():
-            self._sweeps, self.sweep_times_ns = scene._sweeps.paths, scene._sweeps.times_ns
+            self.sweep_times_ns = scene.sweep_files.times_ns
         with findings.catching():
-            self.box_times_ns, self.world_boxes = scene._boxes
+            self.box_times_ns, self.world_boxes = scene.box_table
 
     def pose(self, index: int) -> Pose | None:
         return self._pose_at(int(self.scene.timestamps_ns[index]))
@@ -96,10 +92,7 @@ class RecordingSensors(Sensors):
     def sweep(self, index: int) -> Reading | None:
         if (swept := self.nearest(self.sweep_times_ns, index)) is None:
             return None
-        points = read_arrays(self._sweeps[swept], ["points"])["points"]
-        if points.shape[1:] != (3,):
-            raise InputError(f"{self._sweeps[swept]}: points has shape {points.shape}; expected N×3")
-        return Reading(points[np.isfinite(points).all(axis=1)].astype(np.float64), self._pose_at(swept))
+        return Reading(self._read_points(swept, ["classes"])[0], self._pose_at(swept))
 
     def boxes(self, index: int) -> Boxes:
         return self.scene.boxes(index) if len(self.box_times_ns) and self.pose(index) is not None else Boxes.none()

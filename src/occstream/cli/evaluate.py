@@ -4,11 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
-import msgspec
 import tyro
 
 from occstream.cli.options import Data, SceneOptions, parse
-from occstream.errors import InputError
+from occstream.files import check_may_replace, write_json
 
 
 @dataclass(kw_only=True)
@@ -31,10 +30,8 @@ class Evaluate(SceneOptions):
 
 def run(arguments: Sequence[str]) -> None:
     options = parse(Evaluate, "evaluate", arguments)
-    if options.json and options.json.is_file() and not _may_replace(options.json):
-        raise InputError(f"{options.json}: already holds something other than scores; choose another --json")
+    check_may_replace(options.json, "stq", "scores")
 
-    from occstream.files import write_json
     from occstream.metrics.evaluation import Job
     from occstream.metrics.text import describe
     from occstream.progress import progress
@@ -50,11 +47,3 @@ def run(arguments: Sequence[str]) -> None:
     print(describe(scores))
     if options.json:
         write_json(options.json, scores)
-
-
-def _may_replace(path: Path) -> bool:
-    """Only an empty file, or earlier scores."""
-    try:
-        return not path.stat().st_size or "stq" in msgspec.json.decode(path.read_bytes(), type=dict)
-    except msgspec.DecodeError:
-        return False

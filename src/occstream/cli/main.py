@@ -12,7 +12,7 @@ COMMANDS = {
     "train": "Train a model on labelled scenes.",
     "predict": "Track scenes and write voxels, ids and boxes.",
     "evaluate": "Score predictions against labels.",
-    "view": "Draw scenes and predictions as a picture or a video.",
+    "view": "Look at scenes and predictions in a browser, or write a video.",
     "simulate": "Write labelled recordings of a simulated city.",
     "import": "Turn a ROS 1 or ROS 2 bag into a recording.",
     "check": "Find problems in calibration, poses and files.",

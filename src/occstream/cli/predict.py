@@ -22,6 +22,8 @@ class Predict(SceneOptions):
     model: Path | None = None
     """A .safetensors file or a run folder. The default is the bundled model, tiny."""
     device: Device = "auto"
+    cuda_graphs: tyro.conf.FlagCreatePairsOff[bool] = False
+    """On a GPU, replay each step as a CUDA graph."""
     format: Literal["occstream", "lags"] = "occstream"
     """Whose layout of files to write."""
     overwrite: tyro.conf.FlagCreatePairsOff[bool] = False
@@ -44,7 +46,14 @@ def run(arguments: Sequence[str]) -> None:
     folder = LagsFolder(options.out) if options.format == "lags" else PredictionFolder(options.out)
     with progress("Tracking") as report:
         tracked = predict(
-            scenes, folder, options.model, device=options.device, overwrite=options.overwrite, rank=rank, report=report
+            scenes,
+            folder,
+            options.model,
+            device=options.device,
+            cuda_graphs=options.cuda_graphs,
+            overwrite=options.overwrite,
+            rank=rank,
+            report=report,
         )
     who = f"{rank}: " * (rank.count > 1)
     print(f"{who}Tracked {sum(map(len, tracked))} frames: {options.out}")

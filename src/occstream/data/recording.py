@@ -14,7 +14,6 @@ from occstream.data.boxes import Boxes, boxes_between, read_boxes
 from occstream.data.frame import Frame, check_image
 from occstream.data.images import IMAGE_SUFFIXES, read_image
 from occstream.data.labels import MAX_INSTANCE_ID, Labels, check_integers, read_labels
-from occstream.data.poses import POSE_COLUMNS as POSE_COLUMNS
 from occstream.data.poses import poses_path, read_trajectory
 from occstream.data.rig import read_rig
 from occstream.data.survey import NO_CLASS, Footprint, Survey, Sweep, digest
@@ -60,16 +59,16 @@ class Recording(Survey):
         self.grid, self.classes, self.ego_from_lidar = self.rig.grid, self.rig.classes, self.rig.ego_from_lidar
         folders = {folder.name: folder for folder in visible_entries(path / "images")}
         folders = {name.lower(): folder for name, folder in folders.items()} | folders
-        self._images = {
+        self.image_files = {
             name: _TimedFiles(folder, IMAGE_SUFFIXES)
             for name in sorted(self.rig.cameras)
             if (folder := folders.get(name) or folders.get(name.lower()))
         }
-        self._unclaimed = sorted(
-            {f.name for f in folders.values() if f.is_dir()} - {f.folder.name for f in self._images.values()}
+        self.unclaimed_folders = sorted(
+            {f.name for f in folders.values() if f.is_dir()} - {f.folder.name for f in self.image_files.values()}
         )
-        self._labels = _TimedFiles(label_folder or path / "labels", [".npz"])
-        self.timestamps_ns = self._frame_times()
+        self.label_files = _TimedFiles(label_folder or path / "labels", [".npz"])
+        self.timestamps_ns = self.frame_times()
         self._span_ns = self.timestamps_ns[0] - _CLOCK_SLACK_NS, self.timestamps_ns[-1] + _CLOCK_SLACK_NS
         intervals = np.diff(self.timestamps_ns)
         self._tolerance_ns = np.median(intervals) / 2 if len(intervals) else np.inf
@@ -82,7 +81,7 @@ class Recording(Survey):
         time = int(self.timestamps_ns[index])
         images, poses = {}, {}
         for name, files in self._checked_images.items():
-            if (fired := self._nearest(files.times_ns, time)) is not None:
+            if (fired := self.nearest(files.times_ns, time)) is not None:
                 images[name], poses[name] = read_image(files.paths[fired]), self._pose_at(fired)
                 with blame(files.paths[fired]):
                     check_image(images[name], self.rig.cameras[name], name)
@@ -102,44 +101,44 @@ class Recording(Survey):
     def fingerprint(self) -> str:
         with blame(self.poses_path, OSError):
             sources = [path.read_bytes() for path in (self.path / "rig.yaml", self.poses_path)]
-        return hashlib.sha256(b"".join([super().fingerprint().encode(), *sources])).hexdigest()
+        return hashlib.sha256(b"".join([super().fingerprint().encode(), *sources, *self._masks()])).hexdigest()
 
     def has_labels(self, index: int) -> bool:
-        return int(self.timestamps_ns[index]) in self._labels.paths
+        return int(self.timestamps_ns[index]) in self.label_files.paths
 
     def labels(self, index: int, *, with_lidar_mask: bool = True) -> Labels:
-        path = self._labels.paths.get(int(self.timestamps_ns[index]), self.label_path(index))
+        path = self.label_files.paths.get(int(self.timestamps_ns[index]), self.label_path(index))
         return read_labels(path, self.grid, self.classes, with_lidar_mask=with_lidar_mask)
 
     def points(self, index: int) -> Float[np.ndarray, "n 3"] | None:
         time = int(self.timestamps_ns[index])
-        if (swept := self._nearest(self._sweeps.times_ns, time)) is None:
+        if (swept := self.nearest(self.sweep_files.times_ns, time)) is None:
             return None
         sweep = self._read_sweep(swept, [])
         return transform(invert(self._pose_at(time)) @ sweep.world_from_ego, sweep.points)
 
     def boxes(self, index: int) -> Boxes:
         time = int(self.timestamps_ns[index])
-        if (drawn := self._nearest(self._boxes[0], time)) is None:
+        if (drawn := self.nearest(self.box_table[0], time)) is None:
             return Boxes.none()
         return self._drawn(drawn).moved(invert(self._pose_at(time)))
 
     def sweep_times_ns(self) -> Int64[np.ndarray, " sweeps"]:
         """Less those before the first pose or after the last."""
-        times, (drawn, boxes) = self._sweeps.times_ns, self._boxes
-        for path, own in ((self._sweeps.folder, times), (self.path / "boxes.csv", drawn)):
+        times, (drawn, boxes) = self.sweep_files.times_ns, self.box_table
+        for path, own in ((self.sweep_files.folder, times), (self.path / "boxes.csv", drawn)):
             if len(own) and (own[-1] < self._span_ns[0] or own[0] > self._span_ns[1]):
                 raise InputError(f"{path}: no time lies near any frame's; use nanoseconds on one clock throughout")
         if boxes.ids.max(initial=0) > MAX_INSTANCE_ID:
             raise InputError(f"{self.path / 'boxes.csv'}: has track {boxes.ids.max()}; keep ids to {MAX_INSTANCE_ID}")
-        return times[np.array([self._trajectory.covers(time) for time in times.tolist()], bool)]
+        return times[np.array([self.trajectory.covers(time) for time in times.tolist()], bool)]
 
     def sweep_at(self, time_ns: int) -> Sweep:
         return self._read_sweep(time_ns, ["classes"])
 
     def boxes_at(self, time_ns: int) -> tuple[Boxes, Pose]:
         """Interpolated, so that boxes may be drawn less often than the LiDAR turns."""
-        times, nearest = self._boxes[0], self._nearest(self._boxes[0], time_ns)
+        times, nearest = self.box_table[0], self.nearest(self.box_table[0], time_ns)
         boxes, place = self._drawn(nearest) if nearest is not None else Boxes.none(), np.searchsorted(times, time_ns)
         if nearest != time_ns and 0 < place < len(times):
             before, after = times[place - 1 : place + 1].tolist()
@@ -154,7 +153,7 @@ class Recording(Survey):
         return [
             self.rig.cameras[name].moved(ego_from_world @ self._pose_at(fired))
             for name, files in self._checked_images.items()
-            if (fired := self._nearest(files.times_ns, time)) is not None
+            if (fired := self.nearest(files.times_ns, time)) is not None
         ]
 
     def body(self) -> Footprint:
@@ -165,58 +164,65 @@ class Recording(Survey):
         return x.min() - _BODY_MARGIN_M, x.max() + _BODY_MARGIN_M, y.min() - _BODY_MARGIN_M, y.max() + _BODY_MARGIN_M
 
     def survey_digest(self) -> str:
-        times = [files.times_ns.tobytes() for files in (self._sweeps, *self._images.values())]
+        times = [files.times_ns.tobytes() for files in (self.sweep_files, *self.image_files.values())]
         tables = [self.path / name for name in ("rig.yaml", "boxes.csv", "frames.csv")]
-        return digest([*times, *tables, self.poses_path, *self._sweeps.paths.values()])
+        return digest([*times, *self._masks(), *tables, self.poses_path, *self.sweep_files.paths.values()])
 
     @cached_property
     def poses_path(self) -> Path:
         return poses_path(self.path)
 
-    def _read_sweep(self, time_ns: int, optional: Sequence[str]) -> Sweep:
-        arrays = read_arrays(self._sweeps.paths[time_ns], ["points"], optional)
+    def _masks(self) -> list[bytes]:
+        return [np.packbits(camera.mask).tobytes() for camera in self.rig.cameras.values() if camera.mask is not None]
+
+    def read_points(self, time_ns: int, optional: Sequence[str] = ()) -> tuple[Float[np.ndarray, "n 3"], np.ndarray]:
+        """A sweep's finite points in the LiDAR's frame, and their classes."""
+        arrays = read_arrays(self.sweep_files.paths[time_ns], ["points"], optional)
         points = arrays["points"].astype(np.float64)
         classes = arrays.get("classes", np.full(points.shape[:1], NO_CLASS, np.uint8))
-        with blame(self._sweeps.paths[time_ns]):
+        with blame(self.sweep_files.paths[time_ns]):
             if points.shape[1:] != (3,):
                 raise InputError(f"points has shape {points.shape}; expected N×3")
             if classes.shape != points.shape[:1]:
                 raise InputError(f"classes has shape {classes.shape}; expected one for each of {len(points)} points")
             if len(given := classes[classes != NO_CLASS]):
                 check_integers("classes", given, 0, self.classes.free - 1, f" (rig.yaml's classes; {NO_CLASS} is none)")
-        finite, mount = np.isfinite(points).all(axis=1), self.ego_from_lidar
-        points, classes = transform(mount, points[finite]), classes[finite].astype(np.uint8)
-        return Sweep(points, classes, mount[:3, 3], self._pose_at(time_ns))
+        finite = np.isfinite(points).all(axis=1)
+        return points[finite], classes[finite].astype(np.uint8)
+
+    def _read_sweep(self, time_ns: int, optional: Sequence[str]) -> Sweep:
+        (points, classes), mount = self.read_points(time_ns, optional), self.ego_from_lidar
+        return Sweep(transform(mount, points), classes, mount[:3, 3], self._pose_at(time_ns))
 
     def _drawn(self, time_ns: int) -> Boxes:
-        times, boxes = self._boxes
+        times, boxes = self.box_table
         return boxes.select(slice(*np.searchsorted(times, [time_ns, time_ns + 1])))
 
-    def _frame_times(self) -> Int64[np.ndarray, " frames"]:
+    def frame_times(self) -> Int64[np.ndarray, " frames"]:
         if (self.path / "frames.csv").exists():
             return Table(self.path / "frames.csv", ["timestamp"]).increasing_order()[0]
-        times = max((files.times_ns for files in self._images.values()), key=len, default=np.zeros(0, np.int64))
-        if not len(times) and not self._labels.paths:
+        times = max((files.times_ns for files in self.image_files.values()), key=len, default=np.zeros(0, np.int64))
+        if not len(times) and not self.label_files.paths:
             raise InputError(f"{self.path}: has no frames; put images in images/<camera>/<timestamp>.jpg")
-        return times if len(times) else self._labels.times_ns
+        return times if len(times) else self.label_files.times_ns
 
-    def _nearest(self, times_ns: Int64[np.ndarray, " n"], time_ns: int) -> int | None:
+    def nearest(self, times_ns: Int64[np.ndarray, " n"], time_ns: int) -> int | None:
         after = int(np.searchsorted(times_ns, time_ns))
         nearest = min(times_ns[max(after - 1, 0) : after + 1].tolist(), key=lambda t: abs(t - time_ns), default=None)
         return nearest if nearest is not None and abs(nearest - time_ns) <= self._tolerance_ns else None
 
     def _pose_at(self, time_ns: int) -> Pose:
-        trajectory = self._trajectory
+        trajectory = self.trajectory
         with blame(self.poses_path):
             return trajectory.at(time_ns)
 
     @cached_property
     def _checked_images(self) -> dict[str, _TimedFiles]:
         """A camera may be absent, but never through a slip in its folder's name or its clock."""
-        found = {name: files for name, files in self._images.items() if files.paths}
+        found = {name: files for name, files in self.image_files.items() if files.paths}
         absent = ", ".join(name for name in self.rig.cameras if name not in found)
-        if not found or (absent and self._unclaimed):
-            others = f", but has folders {', '.join(self._unclaimed)}" * bool(self._unclaimed)
+        if not found or (absent and self.unclaimed_folders):
+            others = f", but has folders {', '.join(self.unclaimed_folders)}" * bool(self.unclaimed_folders)
             raise InputError(
                 f"{self.path / 'images'}: has no images for {absent or 'any camera'}{others}; match rig.yaml's names"
             )
@@ -230,14 +236,14 @@ class Recording(Survey):
         return found
 
     @cached_property
-    def _trajectory(self) -> Trajectory:
+    def trajectory(self) -> Trajectory:
         return read_trajectory(self.poses_path)
 
     @cached_property
-    def _sweeps(self) -> _TimedFiles:
+    def sweep_files(self) -> _TimedFiles:
         return _TimedFiles(self.path / "lidar", [".npz"])
 
     @cached_property
-    def _boxes(self) -> tuple[Int64[np.ndarray, " n"], Boxes]:
+    def box_table(self) -> tuple[Int64[np.ndarray, " n"], Boxes]:
         path = self.path / "boxes.csv"
         return read_boxes(path, self.classes) if path.exists() else (np.zeros(0, np.int64), Boxes.none())

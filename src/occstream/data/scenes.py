@@ -48,7 +48,7 @@ def load_scenes(
         elif waymo.is_root(root):
             listed += waymo.list_scenes(root, part_wanted)
         else:
-            listed += _recordings(root)
+            listed += recording_folders(root)
             if split is not None:
                 raise InputError(f"{root}: recordings have no split {split!r}; choose with --scenes and --frames")
     names = [scene_name(entry) if isinstance(entry, Path) else entry.name for entry in listed]
@@ -71,7 +71,7 @@ def load_scenes(
     return chosen
 
 
-def _recordings(root: Path) -> list[Path]:
+def recording_folders(root: Path) -> list[Path]:
     if not root.is_dir():
         raise InputError(f"{root}: is not a folder; {_LAYOUTS}")
     if (root / "rig.yaml").exists():

@@ -13,7 +13,7 @@ from scipy.spatial.transform import Rotation
 from occstream.data.boxes import BOX_COLUMNS, Boxes
 from occstream.data.classes import ClassSet
 from occstream.data.frame import Image
-from occstream.data.recording import POSE_COLUMNS
+from occstream.data.poses import POSE_COLUMNS
 from occstream.data.rig import RECORDING_VERSION
 from occstream.files import atomic, write_bytes
 from occstream.geometry.camera import Camera

@@ -54,14 +54,14 @@ class Trajectory:
     def __init__(
         self, times_ns: Int64[np.ndarray, " n"], positions: Float64[np.ndarray, "n 3"], rotations: Rotation
     ) -> None:
-        self._times_ns, self._positions, self._rotations = times_ns, positions, rotations.as_matrix()
+        self.times_ns, self._positions, self._rotations = times_ns, positions, rotations.as_matrix()
         self._turns = (rotations[:-1].inv() * rotations[1:]).as_rotvec() if len(times_ns) > 1 else None
 
     def covers(self, time_ns: int) -> bool:
-        return self._times_ns[0] - MAX_EXTRAPOLATION_NS <= time_ns <= self._times_ns[-1] + MAX_EXTRAPOLATION_NS
+        return self.times_ns[0] - MAX_EXTRAPOLATION_NS <= time_ns <= self.times_ns[-1] + MAX_EXTRAPOLATION_NS
 
     def at(self, time_ns: int) -> Pose:
-        times = self._times_ns
+        times = self.times_ns
         if not self.covers(time_ns):
             raise InputError(
                 f"no pose within 0.2 s of time {time_ns}: poses run from {times[0]} to {times[-1]}; "

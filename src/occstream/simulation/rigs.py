@@ -6,12 +6,12 @@ from typing import Literal, NamedTuple, get_args
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from occstream.geometry.axes import BODY_FROM_OPTICAL
 from occstream.geometry.camera import Camera
 from occstream.geometry.lens import Lens
 from occstream.geometry.poses import rigid
 from occstream.simulation.shapes import Random
 
-_LOOKING_FORWARD = np.array([[0, 0, 1], [-1, 0, 0], [0, -1, 0]])
 _USUAL = {"front": 0, "front_left": 60, "back_left": 120, "back": 180, "back_right": -120, "front_right": -60}
 _FISHEYES = {"front": 0, "left": 90, "back": 180, "right": -90}
 _BODY_MIDDLE_M, _BODY_REACH_M, _BODY_DROP_M = (0.8, 0), (1.9, 0.9), 0.7
@@ -32,7 +32,9 @@ def _camera(random: Random, size: tuple[int, int], yaw: float, pitch: float, vie
     position = turn[:, 0] * (0.8, 0.5, 0) + (0.6, 0, height) + random.uniform(-0.04, 0.04, 3)
     focal = size[0] / 2 / np.tan(np.radians(view) / 2)
     cx, cy = (np.array(size) * (1 + random.uniform(-0.03, 0.03, 2)) - 1) / 2
-    return Camera(*size, float(focal), float(focal), float(cx), float(cy), rigid(turn @ _LOOKING_FORWARD, position))
+    return Camera(
+        *size, float(focal), float(focal), float(cx), float(cy), rigid(turn @ BODY_FROM_OPTICAL[:3, :3], position)
+    )
 
 
 def random_rig(random: Random, width: int, lens: LensKind, *, varied: bool) -> SimulatedRig:

@@ -142,5 +142,5 @@ class TrainingConfig(_Section, frozen=True):
     """The time between checkpoints."""
     validations: Several = 4
     """How often the validation scenes are scored, evenly over the run."""
-    cuda_graphs: bool = True
+    cuda_graphs: bool = False
     """On a single GPU, replay each step as a CUDA graph."""

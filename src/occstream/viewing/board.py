@@ -88,7 +88,7 @@ class Board:
 
 
 def _draw_cameras(area: Image, frame: Frame) -> None:
-    names = _left_to_right(frame.cameras)
+    names = left_to_right(frame.cameras)
     height, width = area.shape[:2]
     rows = max(
         range(1, len(names) + 1), key=lambda rows: min(height / rows, 9 / 16 * width / math.ceil(len(names) / rows))
@@ -112,7 +112,7 @@ def _draw_cameras(area: Image, frame: Frame) -> None:
         _write(cell, caption, 8, 17)
 
 
-def _left_to_right(cameras: Mapping[str, Camera]) -> Sequence[str]:
+def left_to_right(cameras: Mapping[str, Camera]) -> Sequence[str]:
     """From the left rear, through the front, to the right rear. A camera facing straight back comes last."""
     bearings = {name: math.atan2(*camera.ego_from_camera[1::-1, 2]) for name, camera in cameras.items()}
     return sorted(bearings, key=lambda name: (math.radians(170) - bearings[name]) % math.tau)

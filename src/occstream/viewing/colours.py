@@ -20,14 +20,12 @@ VERDICT_COLOURS = {
 }
 
 _STUFF = {
-    "driveable_surface": (84, 88, 98),
-    "road": (84, 88, 98),
+    **dict.fromkeys(("driveable_surface", "road", "ground", "floor"), (84, 88, 98)),
     "other_flat": (112, 96, 104),
     "sidewalk": (138, 132, 150),
     "walkable": (138, 132, 150),
     "terrain": (122, 128, 84),
-    "manmade": (190, 176, 152),
-    "building": (190, 176, 152),
+    **dict.fromkeys(("manmade", "building", "wall", "obstacle"), (190, 176, 152)),
     "vegetation": (76, 124, 78),
     "tree_trunk": (112, 84, 60),
 }

@@ -29,7 +29,7 @@ from occstream.geometry.grid import Grid
 from occstream.geometry.poses import invert
 from occstream.progress import Report, silent
 from occstream.threads import ahead
-from occstream.viewing.board import _left_to_right
+from occstream.viewing.board import left_to_right
 from occstream.viewing.colours import (
     TEXT,
     THING_WITHOUT_ID,
@@ -108,7 +108,7 @@ def _record(
     recording.set_time(TIMELINE, duration=0)
     recording.log("world", rr.ViewCoordinates.FLU)
     recording.flush()  # The viewer complains of a layout that comes before its timeline.
-    recording.send_blueprint(layout(_left_to_right(cameras), panels, grid))
+    recording.send_blueprint(layout(left_to_right(cameras), panels, grid))
     recording.send_recording_name(scenes[0].name if len(scenes) == 1 else f"{len(scenes)} scenes")
     screens = {name: _Screen(camera) for name, camera in cameras.items()}
     start_ns, shown = 0, set[str]()
