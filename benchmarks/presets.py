@@ -1,4 +1,4 @@
-"""Train a preset at full size for a few steps, then track with it, and print times and peak memory.
+"""Train a preset at full size for a few steps, and print its time and peak memory.
 
 python benchmarks/presets.py DATA PRESET [DEVICE]
 """
@@ -34,13 +34,6 @@ def main(data, preset, device="cpu"):
         f"  a training step of {clips.batch_size} × ({clips.warmup_frames} + {clips.gradient_frames}) frames: ", end=""
     )
     print(f"{np.median(np.diff(times)[count // 2 :]):.2f} s, {peak / 1e9:.1f} GB")
-
-    tracker, times = occstream.Tracker(model, device), []
-    for frame in scenes[0][: 2 * count]:
-        start = time.perf_counter()
-        tracker.step(frame)
-        times.append(time.perf_counter() - start)
-    print(f"  Tracker.step: {1000 * np.median(times[count:]):.0f} ms")
 
 
 if __name__ == "__main__":

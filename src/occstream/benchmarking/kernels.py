@@ -43,9 +43,8 @@ def rows(setting: Setting) -> Iterator[Row]:
         yield Row("  memory against its twin's", 100 * memory / twin_memory, "%", at_most=10)
     if device.type == "cuda":
         graphed = Graphed(lambda leaves: _both_ways(splat, leaves, voxels), device)
-        yield timed(
-            "Splat to voxels, 9,000 Gaussians, as a graph", times_ms(graphed, [_cloud(9000, device)] * 99, device)
-        )
+        yield (row := timed("Splat to voxels, 9,000 Gaussians", times_ms(graphed, [_cloud(9000, device)] * 99, device)))
+        yield Row("  the same; the target is an H100's", row.value, "ms", at_most=0.5)
 
 
 def _cloud(count: int, device: torch.device) -> tuple[Tensor, ...]:

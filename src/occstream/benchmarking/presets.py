@@ -29,6 +29,8 @@ def rows(setting: Setting) -> Iterator[Row]:
             times = times_ms(Tracker(model, device, cuda_graphs=True).step, frames, device)
         steps[name] = timed(f"{name}: Tracker.step", times)
         yield from (steps[name], peak)
+        if name == "fast" and device.type == "cuda":
+            yield Row("  frames a second; the target is an H100's", 1000 / steps[name].value, "", at_least=100)
         if name == "fast":
             yield (backbone := _backbone(model, frames, device))
             yield Row("  the step against its backbone", steps[name].value / backbone.value, "×", at_most=2)
