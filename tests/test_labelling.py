@@ -83,6 +83,19 @@ def test_a_sweep_between_boxes_meets_them_halfway_and_track_0_gets_an_id(drive, 
     assert scene.boxes(0).ids.tolist() == [1]
 
 
+@pytest.mark.parametrize("missed", [(1,), (1, 2)])
+def test_a_track_is_followed_through_a_short_gap_while_others_have_boxes(drive, label, missed):
+    header, *rows = (drive / "boxes.csv").read_text().splitlines()
+    others = [f"{yard.time(frame)},9,bin,0,0,0,1,1,1,0" for frame in range(4)]
+    kept = [row for frame, row in enumerate(rows) if frame not in missed]
+    (drive / "boxes.csv").write_text("\n".join([header, *kept, *others]))
+    scene, expected = label(drive), np.zeros((64, 48, 16), int)
+    expected[11:14, 10:13, 3:12] = 5 if len(missed) == 1 else 0  # The longer gap lasts 1.5 s.
+    assert np.array_equal(scene.labels(1).instances, expected)
+    boxes = scene.boxes(1)  # Training takes sizes, headings and velocities from these.
+    np.testing.assert_allclose(boxes.centres[boxes.ids == 5], np.tile([-1.95, -1.25, 0.5], (2 - len(missed), 1)))
+
+
 def test_a_frame_gathers_six_seconds_each_way_whichever_frames_are_chosen(tmp_path, label):
     drive = yard.write_recording(tmp_path / "yard", frames=30)
     for frame in range(30):

@@ -13,6 +13,7 @@ from occstream.geometry.poses import Pose, transform
 
 BOX_COLUMNS = ("timestamp", "track", "class", "x", "y", "z", "length", "width", "height", "yaw")
 _MAX_VELOCITY_SPAN_NS = 3_000_000_000
+_MAX_GAP_NS = 1_100_000_000
 
 
 class Boxes(NamedTuple):
@@ -69,16 +70,22 @@ def read_boxes(path: Path, classes: ClassSet) -> tuple[Int64[np.ndarray, " n"], 
     return times, Boxes(tracks, kinds, centres, sizes, yaws, track_velocities(times, tracks, centres))
 
 
-def boxes_between(before: Boxes, after: Boxes, share: float) -> Boxes:
-    """The tracks that are in both, `share` of the way from one to the other."""
-    _, first, second = np.intersect1d(before.ids, after.ids, return_indices=True)
-    before, after = before.select(first), after.select(second)
+def bridging_boxes(times: Int64[np.ndarray, " n"], boxes: Boxes, time_ns: int) -> Boxes:
+    """Interpolated, for each track that has no box at this time but one just before and after. `times` are sorted."""
+    start, now, end = np.searchsorted(times, [time_ns - _MAX_GAP_NS, time_ns + 1, time_ns + _MAX_GAP_NS])
+    earlier, later = np.arange(start, now)[::-1], np.arange(now, end)
+    _, first, second = np.intersect1d(boxes.ids[earlier], boxes.ids[later], return_indices=True)
+    rows = np.stack([earlier[first], later[second]])
+    rows = rows[:, (times[rows[0]] < time_ns) & (times[rows[1]] - times[rows[0]] <= _MAX_GAP_NS)]
+    (before, after), (since, until) = map(boxes.select, rows), times[rows] - time_ns
+    share = since / (since - until)
     # Modulo half a turn, since a detector may swap a box's ends from one time to the next.
     turns = (after.yaws - before.yaws + np.pi / 2) % np.pi - np.pi / 2
     return before._replace(
-        centres=before.centres + share * (after.centres - before.centres),
-        sizes=before.sizes + share * (after.sizes - before.sizes),
+        centres=before.centres + share[:, None] * (after.centres - before.centres),
+        sizes=before.sizes + share[:, None] * (after.sizes - before.sizes),
         yaws=before.yaws + share * turns,
+        velocities=before.velocities + share[:, None] * (after.velocities - before.velocities),
     )
 
 

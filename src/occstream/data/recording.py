@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float, Int64
 
-from occstream.data.boxes import Boxes, boxes_between, read_boxes
+from occstream.data.boxes import Boxes, bridging_boxes, read_boxes
 from occstream.data.frame import Frame, check_image
 from occstream.data.images import IMAGE_SUFFIXES, read_image
 from occstream.data.labels import MAX_INSTANCE_ID, Labels, check_integers, read_labels
@@ -26,7 +26,6 @@ from occstream.geometry.poses import Pose, Trajectory, invert, transform
 # No camera rig runs at over 1 kHz, so closer frames mean that the unit is not nanoseconds.
 _MIN_FRAME_INTERVAL_NS = 1_000_000
 _CLOCK_SLACK_NS = 1_000_000_000
-_MAX_BOX_GAP_NS = 1_100_000_000
 _BODY_MARGIN_M = 0.2
 
 log = logging.getLogger(__name__)
@@ -119,9 +118,8 @@ class Recording(Survey):
 
     def boxes(self, index: int) -> Boxes:
         time = int(self.timestamps_ns[index])
-        if (drawn := self.nearest(self.box_table[0], time)) is None:
-            return Boxes.none()
-        return self._drawn(drawn).moved(invert(self._pose_at(time)))
+        boxes = self.boxes_at(time)[0]
+        return boxes.moved(invert(self._pose_at(time))) if len(boxes.ids) else boxes
 
     def sweep_times_ns(self) -> Int64[np.ndarray, " sweeps"]:
         """Less those before the first pose or after the last."""
@@ -137,16 +135,12 @@ class Recording(Survey):
         return self._read_sweep(time_ns, ["classes"])
 
     def boxes_at(self, time_ns: int) -> tuple[Boxes, Pose]:
-        """Interpolated, so that boxes may be drawn less often than the LiDAR turns."""
-        times, nearest = self.box_table[0], self.nearest(self.box_table[0], time_ns)
-        boxes, place = self._drawn(nearest) if nearest is not None else Boxes.none(), np.searchsorted(times, time_ns)
-        if nearest != time_ns and 0 < place < len(times):
-            before, after = times[place - 1 : place + 1].tolist()
-            if after - before <= _MAX_BOX_GAP_NS:
-                moving = boxes_between(self._drawn(before), self._drawn(after), (time_ns - before) / (after - before))
-                boxes = boxes.select(~np.isin(boxes.ids, moving.ids))
-                boxes = Boxes(*map(np.concatenate, zip(moving, boxes, strict=True)))
-        return boxes, np.eye(4)
+        """Interpolated, so that boxes may be drawn less often than the LiDAR turns, and a tracker may miss some."""
+        (times, boxes), nearest = self.box_table, self.nearest(self.box_table[0], time_ns)
+        bridging = bridging_boxes(times, boxes, time_ns)
+        drawn = boxes.select(slice(0) if nearest is None else slice(*np.searchsorted(times, [nearest, nearest + 1])))
+        drawn = drawn.select(~np.isin(drawn.ids, bridging.ids))
+        return Boxes(*map(np.concatenate, zip(bridging, drawn, strict=True))), np.eye(4)
 
     def cameras(self, index: int) -> list[Camera]:
         time, ego_from_world = int(self.timestamps_ns[index]), invert(self.world_from_ego(index))
@@ -193,10 +187,6 @@ class Recording(Survey):
     def _read_sweep(self, time_ns: int, optional: Sequence[str]) -> Sweep:
         (points, classes), mount = self.read_points(time_ns, optional), self.ego_from_lidar
         return Sweep(transform(mount, points), classes, mount[:3, 3], self._pose_at(time_ns))
-
-    def _drawn(self, time_ns: int) -> Boxes:
-        times, boxes = self.box_table
-        return boxes.select(slice(*np.searchsorted(times, [time_ns, time_ns + 1])))
 
     def frame_times(self) -> Int64[np.ndarray, " frames"]:
         if (self.path / "frames.csv").exists():
