@@ -45,6 +45,12 @@ def test_false_ground_on_top_of_an_obstacle_does_not_hide_it(ramp):
     assert cells(ramp.birds_eye(), OCCUPIED) == [[0, 3]]
 
 
+def test_a_stray_voxel_under_the_ground_does_not_hide_what_hangs_above(ramp):
+    ramp.semantics[10, 1, 2] = ramp.semantics[10, 1, 15] = WALL  # 1 m under the floor, and 1.6 m over it.
+    assert cells(ramp.birds_eye(), OCCUPIED) == [[10, 1]]
+    assert not cells(ramp.birds_eye(0.1, 1.2), OCCUPIED)
+
+
 def test_only_what_is_observed_low_down_is_free(ramp):
     ramp.observed[0, 0, :4] = ramp.observed[0, 1] = ramp.observed[0, 2] = ramp.observed[0, 3] = 0
     ramp.observed[0, 1, 2], ramp.semantics[0, 2, 5] = 1, WALL

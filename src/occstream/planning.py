@@ -64,12 +64,13 @@ def birds_eye(
         level = np.full(floor.shape, -grid.origin[2] / grid.voxel_size - 0.5)
     # What lies under the supposed ground shows that it is a roof or a mistake, which must hide no obstacle.
     solid = (semantics != free) & ~is_ground
+    # Or the thing under it is the mistake, so the band's top stays where it was.
+    low_enough = layers - level[..., None] - 0.5 < high - _SLACK
     level = np.where(solid.any(axis=2), np.minimum(level, solid.argmax(axis=2)), level)
-    heights = layers - level[..., None]
     # A voxel is in the band from its centre upwards, or ground that is a little misjudged would fill the map.
-    high_enough = heights > low - _SLACK
+    high_enough = layers - level[..., None] > low - _SLACK
     first = high_enough.argmax(axis=2)
-    in_band = high_enough & ((heights - 0.5 < high - _SLACK) | (layers == first[..., None]))
+    in_band = high_enough & (low_enough | (layers == first[..., None]))
     blocked = (in_band & solid).any(axis=2)
     # Only the bottom of the band will do: the air behind a low wall is seen, but not what stands there.
     seen_low, seen_floor = (np.take_along_axis(observed, at[..., None], axis=2)[..., 0] > 0 for at in (first, floor))
