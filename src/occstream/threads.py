@@ -16,10 +16,19 @@ Outcome = TypeVar("Outcome")
 
 def ahead(function: Callable[[Item], Outcome], items: Iterable[Item], workers: int = WORKERS) -> Iterator[Outcome]:
     """`map` on threads, in order. Unlike `Executor.map` it runs only a few items ahead, so memory stays flat."""
+
+    def submitted() -> Iterator[Future[Outcome]]:
+        try:
+            yield from (pool.submit(function, item) for item in items)
+        except Exception as error:  # It waits its turn, so that the outcomes before it are not lost.
+            failed = Future[Outcome]()
+            failed.set_exception(error)
+            yield failed
+
     with ThreadPoolExecutor(workers) as pool:
         pending: deque[Future[Outcome]] = deque()
-        for item in items:
-            pending.append(pool.submit(function, item))
+        for future in submitted():
+            pending.append(future)
             if len(pending) > workers:
                 yield pending.popleft().result()
         yield from (future.result() for future in pending)
