@@ -261,3 +261,15 @@ def test_the_overlay_puts_the_axes_a_point_and_a_box_where_the_lens_does(command
     assert np.abs(around(3, 0, 0)[1, 1] - X_COLOUR).max() < 30 and np.abs(around(0, 3, 0)[1, 1] - Y_COLOUR).max() < 30
     assert around(-2, 4, 4).any() and not around(-2, 3.7, 4).any()
     assert around(-1, -1.5, 4.5).any() and not around(-1, -1.2, 4.5).any()
+
+
+def test_the_picture_replaces_an_earlier_one_but_no_other_file(command, copy):
+    image = next(copy.glob("images/front/*.png"))
+    before = image.read_bytes()
+    with pytest.raises(SystemExit, match="not made by `occstream check`"):
+        command("check", copy, "--out", image)
+    assert image.read_bytes() == before
+    for frames in (":1", "-1:"):
+        command("check", copy, f"--frames={frames}", "--out", copy / "check.png")
+        before, earlier = read_image(copy / "check.png").tobytes(), before
+        assert before != earlier

@@ -45,6 +45,26 @@ def check_may_replace(path: Path | None, key: str, kind: str) -> None:
         raise InputError(f"{path}: already holds something other than {kind}; choose another --json")
 
 
+def signature(command: str) -> bytes:
+    """Ends a picture or video, so that a rerun may replace it but never a user's own.
+
+    It is a `free` box to MP4 players, and PNG and GIF readers stop before it.
+    """
+    box = f"freeoccstream {command}".encode()
+    return (4 + len(box)).to_bytes(4) + box
+
+
+def check_signed(path: Path, command: str) -> None:
+    """The file may be new, empty, or one that ends with this command's signature."""
+    if path.exists():
+        with path.open("rb") as file:
+            file.seek(max(path.stat().st_size - len(signature(command)), 0))
+            if file.read() not in (signature(command), b""):
+                raise InputError(
+                    f"{path}: exists and was not made by `occstream {command}`; remove it or choose another --out"
+                )
+
+
 def visible_entries(folder: Path) -> list[Path]:
     """A folder's entries by name, less hidden ones. A missing folder has none."""
     return sorted(path for path in folder.glob("*") if not path.name.startswith("."))

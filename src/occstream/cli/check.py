@@ -28,12 +28,14 @@ def run(arguments: Sequence[str]) -> None:
     from occstream.checking.checks import check_scene, open_scenes
     from occstream.checking.findings import Findings, counted
     from occstream.checking.overlay import draw_overlay
-    from occstream.files import write_bytes
+    from occstream.files import check_signed, signature, write_bytes
     from occstream.progress import progress
 
     def load(names: Sequence[str]) -> list:
         return replace(options, scenes=tuple(names)).load(options.data)
 
+    if options.out:
+        check_signed(options.out, "check")
     scenes = list(open_scenes(options.data, options.scenes, load))
     errors: list[str] = []
     warnings, shown, best = 0, None, (False, False, False)
@@ -52,7 +54,8 @@ def run(arguments: Sequence[str]) -> None:
         errors, warnings = errors + findings.errors, warnings + len(findings.warnings)
     if options.out and shown:
         picture = draw_overlay(shown.sensors, shown.best_frame)
-        write_bytes(options.out, cv2.imencode(".png", cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))[1].tobytes())
+        encoded = cv2.imencode(".png", cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))[1]
+        write_bytes(options.out, encoded.tobytes() + signature("check"))
         print(f"Wrote {options.out}")
     tally = f"{counted(len(errors), 'error')} and {counted(warnings, 'warning')} in {counted(len(scenes), 'scene')}"
     if errors:

@@ -12,22 +12,16 @@ import numpy as np
 from occstream.data.frame import Image
 from occstream.data.peer_predictions import open_predictions
 from occstream.data.scene import Scene
-from occstream.errors import InputError
-from occstream.files import atomic
+from occstream.files import atomic, check_signed, signature
 from occstream.progress import Report, silent
 from occstream.threads import ahead
 from occstream.viewing.board import HEIGHT, WIDTH, Board
-
-# Ends every file we write, so that a rerun may replace it but never a user's own. It is a `free` box to MP4
-# players, and PNG and GIF readers stop before it.
-_SIGNATURE = b"\0\0\0\x16freeoccstream view"
 
 
 def view(scenes: Sequence[Scene], predictions: Path | None, out: Path, report: Report = silent) -> None:
     """An .mp4 or .gif plays the scenes one after another, in real time. A .png shows the last frame."""
     suffix, folder = out.suffix.lower(), open_predictions(predictions) if predictions else None
-    if out.exists() and not _is_ours(out):
-        raise InputError(f"{out}: exists and was not made by `occstream view`; remove it or choose another --out")
+    check_signed(out, "view")
     scenes = [scenes[-1][-1:]] if suffix == ".png" else scenes
     if folder:
         folder.check_covers(scenes)
@@ -49,13 +43,7 @@ def view(scenes: Sequence[Scene], predictions: Path | None, out: Path, report: R
             rate = int(np.clip(round(1e9 / np.median(intervals)), 1, 50)) if len(intervals) else 1
             _encode(pictures(), partial, rate, gif=suffix == ".gif")
         with partial.open("ab") as file:
-            file.write(_SIGNATURE)
-
-
-def _is_ours(path: Path) -> bool:
-    with path.open("rb") as file:
-        file.seek(max(path.stat().st_size - len(_SIGNATURE), 0))
-        return file.read() in (_SIGNATURE, b"")
+            file.write(signature("view"))
 
 
 def _encode(pictures: Iterable[Image], path: Path, rate: int, *, gif: bool) -> None:
