@@ -19,6 +19,7 @@ from numpy.typing import ArrayLike
 from occstream.data.classes import ClassSet
 from occstream.data.frame import Frame
 from occstream.data.images import resize_image
+from occstream.data.label_folder import layout_difference
 from occstream.data.labels import Labels
 from occstream.data.predictions import GaussianArrays, PredictionFolder
 from occstream.data.scene import Scene
@@ -221,7 +222,7 @@ class _Stage:
         return entities
 
     def _comparable(self, painter: "_Painter") -> bool:
-        return (painter.grid, painter.classes.names) == (self._scene.grid, self._scene.classes.names)
+        return not layout_difference(painter.grid, painter.classes, self._scene)
 
 
 class _Painter:
