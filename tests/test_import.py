@@ -379,3 +379,21 @@ def test_a_missing_extra_is_named():
         [sys.executable, "-c", program, "import", "a.bag", "--out", "b"], capture_output=True, text=True
     )
     assert done.returncode == 1 and done.stderr.endswith("pip install 'occstream[ros]'\n")
+
+
+def test_two_runs_of_a_restarted_clock_are_not_shuffled_together(imported):
+    entries = []
+    for received, step in enumerate([*range(4), *range(4)]):
+        time = TIMES[0] + step * 10**9 + received
+        both = bags.link(time, "odom", "base_link", shift(received)), *stamped(camera()[:1], time)
+        entries += [entry._replace(time_ns=TIMES[0] + received * 10**9) for entry in both]
+    with pytest.raises(SystemExit, match=r"stamps go back from 1700000003\.123 to 1700000000\.123 s"):
+        imported([*MOUNT, *entries, camera()[-1]])
+
+
+def test_radtan_is_plumb_bob_and_a_change_of_distortion_alone_is_refused(imported):
+    entries = ROBOT + camera(distortion_model="radtan", d=[-0.1, 0.02, 0, 0])
+    assert imported(entries).rig.cameras["camera"].lens == Lens("plumb_bob", [-0.1, 0.02])
+    later = bags.info("/camera/camera_info", TIMES[2], "optical", CAMERA, distortion_model="radtan", d=[-0.3, 0, 0, 0])
+    with pytest.raises(SystemExit, match="the calibration changes"):
+        imported([*entries, later])

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -40,7 +41,8 @@ class Info(NamedTuple):
     def resembles(self, other: "Info") -> bool:
         """Some drivers refine their calibration by a fraction of a pixel as they run."""
         same = (self.size, self.model, self.binning, self.roi) == (other.size, other.model, other.binning, other.roi)
-        return same and np.allclose(self.k, other.k, rtol=0, atol=1, equal_nan=True)
+        lens = not any(abs(a - b) > 0.01 for a, b in zip_longest(self.d, other.d, fillvalue=0.0))
+        return same and lens and np.allclose(self.k, other.k, rtol=0, atol=1, equal_nan=True)
 
     @property
     def rectified_from_raw(self) -> Pose:
@@ -84,7 +86,7 @@ def calibrated(info: Info, size: tuple[int, int], mount: Pose, *, rectified: boo
     matrix = np.reshape(info.p, (3, 4))[:, :3] if rectified else np.reshape(info.k, (3, 3))
     if not matrix[0, 0]:
         raise InputError(f"{'P' if rectified else 'K'} is zero; calibrate the camera, or leave it out with --cameras")
-    model = {"fisheye": "equidistant"}.get(info.model.lower(), info.model.lower())
+    model = {"fisheye": "equidistant", "radtan": "plumb_bob"}.get(info.model.lower(), info.model.lower())
     lens = Lens(model, info.d) if not rectified and (any(info.d) or model == "equidistant") else None
     if abs(matrix[0, 1]) * info.size[1] / 2 < matrix[1, 1]:  # Skew that moves no point by a pixel is dropped.
         matrix[0, 1] = 0

@@ -28,6 +28,7 @@ from occstream.threads import ahead
 
 _SAMPLES = 9
 _SURVEY_SHARE = 0.2
+_MAX_DISORDER_NS = 2_000_000_000
 
 Content = TypeVar("Content")
 
@@ -173,6 +174,11 @@ def _copy(bag: Bag, streams: dict[str, _Stream], motion: Motion, folder: Path, r
                 )
             if time_ns < 0 or not motion.covers(time_ns):
                 stream.skipped["no pose at its stamp"] += 1
+            elif stream.recent_ns and time_ns < stream.recent_ns[-1] - _MAX_DISORDER_NS:
+                raise InputError(
+                    f"{topic}: its stamps go back from {stream.recent_ns[-1] / 1e9:.3f} to {time_ns / 1e9:.3f} s, "
+                    "as when a simulator restarts or a replay loops; cut the bag there"
+                )
             elif time_ns in stream.recent_ns:
                 stream.skipped["its stamp repeats"] += 1
             else:
