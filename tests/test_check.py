@@ -273,3 +273,16 @@ def test_the_picture_replaces_an_earlier_one_but_no_other_file(command, copy):
         command("check", copy, f"--frames={frames}", "--out", copy / "check.png")
         before, earlier = read_image(copy / "check.png").tobytes(), before
         assert before != earlier
+
+
+@pytest.mark.parametrize("frame", ["world", "ego", "LiDAR's"])
+def test_boxes_in_a_moving_frame_are_named_even_where_odometry_starts_at_the_origin(drive, tmp_path, frame):
+    (scene,) = occstream.load_scenes(drive)
+    start = yaw_pose(0.5, (3, 2, 0)) @ invert(scene.world_from_ego(0))
+    folder = plant(drive, tmp_path / "odom", poses=lambda pose: start @ pose)
+    (folder / "boxes.csv").unlink()
+    fixed = {"ego": np.eye(4), "LiDAR's": invert(scene.ego_from_lidar)}
+    boxes = (scene.boxes(i).moved(fixed.get(frame, start @ scene.world_from_ego(i))) for i in range(len(scene)))
+    write_boxes(folder / "boxes.csv", zip(scene.timestamps_ns.tolist(), boxes, strict=True), scene.classes)
+    errors, warnings = found(folder)
+    assert [f"in the {frame} frame;" in text for text in errors + warnings] == [True] * (frame != "world")

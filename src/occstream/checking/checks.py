@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from occstream.checking.boxes import check_boxes
 from occstream.checking.cameras import check_cameras, is_usual
 from occstream.checking.clocks import check_frame_times, check_streams
 from occstream.checking.files import Contents, check_files
@@ -20,8 +21,6 @@ from occstream.data.recording import Recording, scene_name
 from occstream.data.scene import Scene
 from occstream.data.scenes import recording_folders
 from occstream.errors import InputError
-
-_MAX_BOX_SIZE_M, _MAX_BOX_DISTANCE_M = 50, 200
 
 
 class Checked(NamedTuple):
@@ -75,19 +74,5 @@ def check_scene(scene: Scene, report: Callable[[float], None] = lambda share: No
     check_cameras(sensors, witnesses if trusted else None, findings)
     lidar.check(witnesses if trusted else None)
     if isinstance(sensors, RecordingSensors) and len(sensors.box_times_ns):
-        _check_boxes(sensors, list(contents.poses) if trusted else [], findings)
+        check_boxes(sensors, contents if trusted else Contents({}, [], []), findings)
     return Checked(findings, sensors, contents)
-
-
-def _check_boxes(sensors: RecordingSensors, posed: list[int], findings: Findings) -> None:
-    source, boxes = sensors.scene.path / "boxes.csv", sensors.world_boxes
-    centres = (sensors.boxes(index).centres for index in posed[:: len(posed) // 20 + 1])
-    nearest = min((np.linalg.norm(each, axis=1).min() for each in centres if len(each)), default=0)
-    if (length := np.median(boxes.sizes.max(axis=1))) > _MAX_BOX_SIZE_M:
-        findings.add(
-            f"{source}: a usual box is {length:,.0f} m long. Likely cause: millimetres or centimetres; give metres"
-        )
-    elif nearest > _MAX_BOX_DISTANCE_M:
-        findings.add(f"{source}: the nearest box is {nearest:,.0f} m away; give boxes in the world frame of poses.csv")
-    if np.mean(np.abs(boxes.yaws) > 4 * np.pi) > 0.25:
-        findings.add(f"{source}: yaws reach {np.abs(boxes.yaws).max():.0f}. Likely cause: degrees; give radians")
