@@ -14,6 +14,8 @@ from occstream.geometry.grid import Grid
 from occstream.model.files import load_model, save_model
 from occstream.model.step import SGE
 from occstream.training.transfer import transfer
+from occstream.viewing.board import stuff_titles
+from occstream.viewing.colours import class_colours
 
 CLASSES = ClassSet(("road", "car", "wall", "person"), (1, 3), (1, 3))
 
@@ -91,3 +93,10 @@ def test_a_robot_is_labelled_tuned_tracked_scored_and_drawn(tmp_path, command, c
     shutil.rmtree(drive / "images")
     command("evaluate", drive, labels[1], *labels, "--quick", "--json", tmp_path / "scores.json")
     assert json.loads((tmp_path / "scores.json").read_text())["miou"] == 100
+
+
+def test_the_legend_names_the_labels_classes_beside_the_models():
+    own = ClassSet(("boden", "wall", "vegetation", "person"), (3,), (3,))
+    titles = stuff_titles([toy.CLASSES, own])
+    shown = [titles[tuple(colour)] for colour in class_colours(own)[:3].tolist()]
+    assert shown == ["others / boden", "manmade / wall", "vegetation"] and len(titles) == 7

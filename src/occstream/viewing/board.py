@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import cv2
 import numpy as np
 
+from occstream.data.classes import ClassSet
 from occstream.data.frame import Frame, Image
 from occstream.data.images import resize_image
 from occstream.data.predictions import PredictionFolder
@@ -71,12 +72,12 @@ class Board:
         return self._predicted.gaussians(gaussians) if gaussians else None
 
     def _draw_legend(self, area: Image) -> None:
-        classes, colours = self._layout[1], class_colours(self._layout[1])
         entries = [
             ("one colour per track", track_colours(np.arange(1, 5))),
             ("thing without an id", np.array([THING_WITHOUT_ID])),
         ]
-        entries += [(name, colours[[index]]) for index, name in enumerate(classes.names) if index not in classes.things]
+        shown = [self._layout[1], *[self._scene.classes] * ("Labels" in self._panels)]
+        entries += [(title, np.array([colour])) for colour, title in stuff_titles(shown).items()]
         left = 14
         for name, swatch in entries:
             if left > WIDTH - 260:
@@ -85,6 +86,16 @@ class Board:
         if self._panels[-1].startswith("Memory"):
             left = _write(area, "confidence 0", WIDTH - 370, 52) + 8
             _write(area, "1", _paint(area, confidence_colours(np.linspace(0, 1, 200)), left, 38) + 8, 52)
+
+
+def stuff_titles(class_sets: Sequence[ClassSet]) -> dict[tuple[int, ...], str]:
+    """By colour. Where a model's classes are not the labels', one colour may stand for a class of each."""
+    names: dict[tuple[int, ...], dict[str, None]] = {}
+    for classes in class_sets:
+        for index, colour in enumerate(class_colours(classes)[:-1].tolist()):
+            if index not in classes.things:
+                names.setdefault(tuple(colour), {})[classes.names[index]] = None
+    return {colour: " / ".join(shared) for colour, shared in names.items()}
 
 
 def _draw_cameras(area: Image, frame: Frame) -> None:
