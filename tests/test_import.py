@@ -1,3 +1,4 @@
+import shlex
 import shutil
 import subprocess
 import sys
@@ -397,3 +398,8 @@ def test_radtan_is_plumb_bob_and_a_change_of_distortion_alone_is_refused(importe
     later = bags.info("/camera/camera_info", TIMES[2], "optical", CAMERA, distortion_model="radtan", d=[-0.3, 0, 0, 0])
     with pytest.raises(SystemExit, match="the calibration changes"):
         imported([*entries, later])
+
+
+def test_the_suggested_command_can_be_pasted(command, tmp_path):
+    said = command("import", bags.write_entries(tmp_path / "bag", ROBOT + camera()), "--out", tmp_path / "my drive")
+    assert command(*shlex.split(said.partition("Next: occstream")[2])[:2]).startswith("my drive: 4 frames")

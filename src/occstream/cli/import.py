@@ -1,3 +1,4 @@
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,4 +33,5 @@ def run(arguments: Sequence[str]) -> None:
     keep_freed_memory()
     with progress("Importing") as report:
         lines = import_bag(options.bags, options.out, options, report)
-    print(*lines, f"Wrote {options.out}. Next: occstream check {options.out} --out check.png", sep="\n")
+    following = shlex.join(["occstream", "check", str(options.out), "--out", "check.png"])
+    print(*lines, f"Wrote {options.out}. Next: {following}", sep="\n")
