@@ -22,7 +22,7 @@ import sys, time, cv2
 from pathlib import Path
 from occstream.bags import Choices, reading
 from occstream.bags.importing import import_bag
-from occstream.cli.allocator import keep_freed_memory
+from occstream.process import keep_freed_memory
 keep_freed_memory()
 bag, out = map(Path, sys.argv[1:])
 reading.typestore(ros1=bag.is_file())

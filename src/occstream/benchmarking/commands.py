@@ -13,11 +13,11 @@ import torch
 
 from occstream.benchmarking.meters import timed, times_ms
 from occstream.benchmarking.table import Row, Setting
-from occstream.cli.allocator import keep_freed_memory
 from occstream.data.scenes import load_scenes
 from occstream.errors import InputError
 from occstream.model.devices import choose_device, has_fast_bfloat16
 from occstream.model.files import model_path
+from occstream.process import keep_freed_memory
 
 _RUNS = 3
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from occstream.benchmarking.meters import peak_memory, times_ms
 from occstream.benchmarking.table import Row, Setting
-from occstream.cli.allocator import keep_freed_memory
 from occstream.data.scenes import load_scenes
 from occstream.model.files import model_path
+from occstream.process import keep_freed_memory
 from occstream.tracker import Tracker
 from occstream.training.config import TrainingConfig
 from occstream.training.loop import Budget

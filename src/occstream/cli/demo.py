@@ -2,8 +2,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from occstream.cli.allocator import keep_freed_memory
 from occstream.cli.options import parse
+from occstream.process import keep_freed_memory
 
 _LENGTH, _SEED = 20, 0
 

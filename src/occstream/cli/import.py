@@ -7,9 +7,9 @@ from typing import Annotated
 import tyro
 
 from occstream.bags import Choices
-from occstream.cli.allocator import keep_freed_memory
 from occstream.cli.options import parse
 from occstream.errors import InputError
+from occstream.process import keep_freed_memory
 
 
 @dataclass(kw_only=True)

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import tyro
 
-from occstream.cli.allocator import keep_freed_memory
 from occstream.cli.options import Data, SceneOptions, parse
 from occstream.data import DEFAULT_BOX_DISTANCE_M, DEFAULT_WINDOW_S
+from occstream.process import keep_freed_memory
 
 
 @dataclass(kw_only=True)

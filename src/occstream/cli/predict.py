@@ -5,8 +5,8 @@ from typing import Literal
 
 import tyro
 
-from occstream.cli.allocator import keep_freed_memory, lasting_objects
 from occstream.cli.options import Data, Device, SceneOptions, parse
+from occstream.process import keep_freed_memory, lasting_objects
 
 
 @dataclass(kw_only=True)

@@ -5,8 +5,8 @@ from typing import Literal
 
 import tyro
 
-from occstream.cli.allocator import keep_freed_memory
 from occstream.cli.options import parse
+from occstream.process import keep_freed_memory
 
 
 @dataclass(kw_only=True)

@@ -8,9 +8,9 @@ from typing import Annotated, Literal
 import msgspec
 import tyro
 
-from occstream.cli.allocator import keep_freed_memory
 from occstream.cli.options import Device, SceneOptions, parse
 from occstream.errors import InputError, blame
+from occstream.process import keep_freed_memory
 from occstream.training.config import TrainingConfig
 from occstream.training.presets import PRESETS
 

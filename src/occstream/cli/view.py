@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import tyro
 
-from occstream.cli.allocator import keep_freed_memory
 from occstream.cli.options import Data, SceneOptions, parse
 from occstream.errors import InputError
+from occstream.process import keep_freed_memory
 
 if TYPE_CHECKING:
     from occstream.data.predictions import PredictionFolder

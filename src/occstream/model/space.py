@@ -43,7 +43,10 @@ class Space(nn.Module):
         super().__init__()
         (x, y, z), side = grid.shape, grid.voxel_size
         if x % stride or y % stride:
-            raise InputError(f"a grid of {x}×{y} voxels is not a multiple of volume_stride {stride}; set that to 1")
+            raise InputError(
+                f"the sides of a grid of {x}×{y} voxels are not multiples of {stride}; "
+                "change them in rig.yaml, or train a slower model with --model.volume-stride 1"
+            )
         self.grid, self.stride = grid, stride
         self.shape = (x // stride, y // stride, z)
         self.cells = math.prod(self.shape)
