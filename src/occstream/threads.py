@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 # The cores that this process may use, which on a shared machine are fewer than it has.
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 WORKERS = min(CORES, 8)
+_MIN_DEPTH = 3  # With fewer items in hand, chained stages leave cores idle.
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
@@ -29,7 +30,7 @@ def ahead(function: Callable[[Item], Outcome], items: Iterable[Item], workers: i
         pending: deque[Future[Outcome]] = deque()
         for future in submitted():
             pending.append(future)
-            if len(pending) > workers:
+            if len(pending) > max(workers, _MIN_DEPTH):
                 yield pending.popleft().result()
         yield from (future.result() for future in pending)
 

@@ -70,6 +70,6 @@ def _machine(name: str) -> Any:
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else f"{device} ({platform.machine()})",
         "threads": torch.get_num_threads(),
         "precision": "bfloat16" if has_fast_bfloat16(device) else "float32",
-        "torch": torch.__version__,
+        "torch": str(torch.__version__),
         "occstream": version("occstream"),
     }

@@ -70,11 +70,11 @@ class ModelConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     """A track with this score counts as seen, and paints voxels."""
     max_unseen_s: NonNegative = 3.0
     """A track ends when it has not been seen for longer."""
-    decoded_share: Annotated[float, Meta(gt=0, le=1)] = 0.175
+    decoded_share: Annotated[float, Meta(gt=0, le=1)] = 0.125
     """The share of cells, likeliest first, that is decoded to voxels. The rest is free."""
     occupied_bias: Bias = 0.5
     """Added to every class's logit but free's. Where depth is unsure, the best IoU lies below even odds."""
-    thing_bias: Bias = 1.3
+    thing_bias: Bias = 0.7
     """Added to the logits of thing classes too. It trades a little IoU for whole objects."""
     unsure_spread_m: Positive = 1.0
     """Stuff whose depth has a wider spread, and that left no voxel, is put at its likeliest depth."""

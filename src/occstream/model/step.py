@@ -44,7 +44,6 @@ class Evidence(NamedTuple):
     """What the images show. It needs no memory, so it can be worked out ahead."""
 
     views: Views
-    volume: Volume
     snapshot: Snapshot
 
 
@@ -102,17 +101,17 @@ class SGE(nn.Module):
         return map_tensors(lambda values: values.to(self.movable.device), state)
 
     def see(self, inputs: Inputs, previous: Snapshot) -> Evidence:
-        previous, device = self._unless_stale(inputs, previous), inputs.images.device
-        cameras, previous = Cameras.of(inputs), previous.moved(inputs.current_from_previous)
-        with reduced_precision(device, self.uses_bfloat16):
-            views, snapshot = self.images(inputs.images, cameras, previous)
-        lifted = lift(views, self.space)
-        with reduced_precision(device, self.uses_bfloat16):
-            return Evidence(views, self.volume(lifted), snapshot)
+        previous = self._unless_stale(inputs, previous).moved(inputs.current_from_previous)
+        cameras = Cameras.of(inputs)
+        with reduced_precision(inputs.images.device, self.uses_bfloat16):
+            return Evidence(*self.images(inputs.images, cameras, previous))
 
     def remember(self, inputs: Inputs, state: State, evidence: Evidence | None = None) -> tuple[Perception, State]:
         """Update the memory. A warm-up frame needs no more than this."""
-        views, volume, snapshot = evidence or self.see(inputs, state.snapshot)
+        views, snapshot = evidence or self.see(inputs, state.snapshot)
+        lifted = lift(views, self.space)
+        with reduced_precision(inputs.images.device, self.uses_bfloat16):
+            volume = self.volume(lifted)
         memory, tracks, frames = self._unless_stale(inputs, (state.memory, state.tracks, state.frames))
 
         memory = self.move(memory, inputs.current_from_previous)
