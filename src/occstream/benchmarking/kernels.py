@@ -1,5 +1,7 @@
 """The kernels, forward and backward, against their twins. The Gaussians lie all over Occ3D's grid."""
 
+import os
+import tracemalloc
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -8,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from occstream.benchmarking.meters import memory_mb, peak_memory, timed, times_ms
+from occstream.benchmarking.meters import timed, times_ms
 from occstream.benchmarking.table import Row, Setting
 from occstream.data.scenes import load_scenes
 from occstream.geometry.grid import Grid
@@ -26,6 +28,7 @@ _CONFIG, _CHANNELS = ModelConfig(), 18
 
 
 def rows(setting: Setting) -> Iterator[Row]:
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Or PyTorch's profiler logs each start and stop.
     device, cameras = choose_device(setting.device), load_scenes(setting.drive)[0].frame(0).cameras.values()
     origins, rays = (
         torch.tensor(np.array(values), dtype=torch.float32, device=device)[None]
@@ -40,6 +43,7 @@ def rows(setting: Setting) -> Iterator[Row]:
         (time, memory), (twin_time, twin_memory) = (_cost(each, leaves, rest, device) for each in (kernel, twin))
         yield timed(f"{name}, 8,192 Gaussians", time)
         yield Row("  quicker than its twin by", float(np.median(twin_time) / np.median(time)), "×", at_least=15)
+        yield Row("  memory", memory / 1e6, "MB")
         yield Row("  memory against its twin's", 100 * memory / twin_memory, "%", at_most=10)
     if device.type == "cuda":
         graphed = Graphed(lambda leaves: _both_ways(splat, leaves, voxels), device)
@@ -66,11 +70,14 @@ def _both_ways(operator: Callable[..., Any], leaves: Sequence[Tensor], rest: Seq
 def _cost(
     operator: Callable[..., Any], leaves: Sequence[Tensor], rest: Sequence[Any], device: torch.device
 ) -> tuple[np.ndarray, float]:
-    """Memory is that of the first call at full size, since later ones reuse what it freed."""
-    few = [each[:, :16] for each in leaves]
-    _both_ways(operator, few, rest)
-    before = memory_mb(device)
-    with peak_memory("", device) as peak:
-        _both_ways(operator, leaves, rest)
+    """Times, and the most bytes that PyTorch and Numba hold at once. Resident memory would hide reused blocks."""
     calls = [leaves] * (5 if device.type == "cpu" else 20)
-    return times_ms(lambda given: _both_ways(operator, given, rest), calls, device), peak.value - before
+    times = times_ms(lambda given: _both_ways(operator, given, rest), calls, device)
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        tracemalloc.start()
+        _both_ways(operator, leaves, rest)
+        in_numba = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert profile.kineto_results
+    changes = sorted((event.start_ns(), event.nbytes()) for event in profile.kineto_results.events())
+    return times, float(np.cumsum([size for _, size in changes]).max()) + in_numba
