@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from occstream.atlas import Atlas as Atlas
     from occstream.data.frame import Frame as Frame
     from occstream.data.scenes import load_scenes as load_scenes
     from occstream.errors import InputError as InputError
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that reading and scoring never load PyTorch.
 _HOMES = {
+    "Atlas": "atlas",
     "Camera": "geometry.camera",
     "Frame": "data.frame",
     "InputError": "errors",
@@ -24,7 +26,7 @@ _HOMES = {
     "evaluate": "metrics.evaluation",
     "load_scenes": "data.scenes",
 }
-__all__ = ["Camera", "Frame", "InputError", "Lens", "Result", "Tracker", "evaluate", "load_scenes"]
+__all__ = ["Atlas", "Camera", "Frame", "InputError", "Lens", "Result", "Tracker", "evaluate", "load_scenes"]
 
 
 def __getattr__(name: str) -> Any:

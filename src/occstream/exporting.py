@@ -17,7 +17,7 @@ from occstream.model.files import Description
 from occstream.model.inputs import Inputs, make_inputs
 from occstream.model.samples import Sample
 from occstream.model.step import SGE
-from occstream.model.tensors import filled, tensors_in
+from occstream.model.tensors import filled, names_in, tensors_in
 
 OPSET = 20
 PRODUCER = "occstream"
@@ -26,12 +26,14 @@ PRODUCER = "occstream"
 class _FlatStep(nn.Module):
     def __init__(self, model: SGE, views: int) -> None:
         super().__init__()
-        self.model, self._empty = model, model.empty_state(1, views)
+        self.model, self.empty = model, (model.empty_state(1, views), model.fine.empty(1))
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         count = len(Inputs._fields)
-        outputs, state = self.model(Inputs(*tensors[:count]), filled(self._empty, tensors[count:]))
-        return *self.model.panoptic(outputs, state), *tensors_in(state)
+        inputs, (state, recall) = Inputs(*tensors[:count]), filled(self.empty, tensors[count:])
+        outputs, state = self.model(inputs, state)
+        panoptic, recall = self.model.panoptic(inputs, outputs, state, recall)
+        return panoptic.semantics, panoptic.instances, *tensors_in((state, recall))
 
 
 def export(model: SGE, frame: Frame, out: Path) -> None:
@@ -45,15 +47,15 @@ def export(model: SGE, frame: Frame, out: Path) -> None:
         raise InputError(f"{out}: exists and was not made by `occstream export`; remove it or choose another --out")
     views = view_count(frame, model.config.image_width, model.config.image_height)
     inputs = make_inputs([Sample.of(frame, None, model.config)], model.config, views)
-    state = model.empty_state(1, views)
-    names = _names(state, "state")
+    step = _FlatStep(model, views).eval()
+    names = [*names_in(step.empty[0], "state"), *names_in(step.empty[1], "state.recall")]
     for name in ("torch.onnx", "onnx_ir"):
         logging.getLogger(name).setLevel(logging.ERROR)
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")  # The exporter's own deprecations.
         program = torch.onnx.export(
-            _FlatStep(model, views).eval(),
-            (*inputs, *(values.clone() for values in tensors_in(state))),
+            step,
+            (*inputs, *(values.clone() for values in tensors_in(step.empty))),
             input_names=[*Inputs._fields, *names],
             output_names=["semantics", "instances", *(f"next_{name}" for name in names)],
             opset_version=OPSET,
@@ -76,12 +78,6 @@ def _stable_sort(values: Any, stable: bool = True, dim: int = -1, descending: bo
 
     count: Any = opset20.Constant(value_ints=[values.shape[dim]])
     return opset20.TopK(values, count, axis=dim, largest=descending, sorted=True)
-
-
-def _names(record: Any, prefix: str) -> list[str]:
-    if not isinstance(record, tuple):
-        return [prefix]
-    return [name for field, part in record._asdict().items() for name in _names(part, f"{prefix}.{field}")]  # type: ignore[attr-defined]
 
 
 def _is_ours(path: Path) -> bool:

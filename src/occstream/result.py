@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 import torch
-from jaxtyping import Int32, UInt8
+from jaxtyping import Bool, Int32, UInt8
 from numpy.typing import ArrayLike
 
 from occstream import planning
@@ -35,6 +35,7 @@ class Result:
     classes: ClassSet
     world_from_ego: Pose
     cameras: Sequence[Camera]  # The pinhole views that the network saw.
+    remembered: Bool[np.ndarray, "x y z"]  # Occupied voxels that a camera has seen, now or earlier.
 
     @property
     def free(self) -> int:
@@ -58,12 +59,12 @@ class Result:
 
     @cached_property
     def observed(self) -> UInt8[np.ndarray, "x y z"]:
-        """2 where a camera sees the voxel, 1 where only a confident Gaussian covers it, else 0."""
+        """2 where a camera sees the voxel, 1 where only a confident Gaussian or a grain once seen covers it, else 0."""
         confident = self.gaussians.confidence >= CONFIDENT
         centres, scales, rotations = (torch.from_numpy(values[confident])[None] for values in self.gaussians[:3])
         lattice = Lattice(self.grid.shape, (self.grid.voxel_size,) * 3, self.grid.origin)
         precisions, largest = precision_matrices(scales, rotations), float(self.gaussians.scales.max())
         occupancy = splat(centres, precisions, scales[..., 0], centres[..., :0], lattice, largest).occupancy
-        remembered = (occupancy.numpy() >= _COVERED).reshape(self.grid.shape).view(np.uint8)
+        covered = (occupancy.numpy() >= _COVERED).reshape(self.grid.shape) | self.remembered
         seen = visible_voxels(self.semantics != self.free, self.grid, self.cameras).view(np.uint8)
-        return np.maximum(2 * seen, remembered)
+        return np.maximum(2 * seen, covered.view(np.uint8))

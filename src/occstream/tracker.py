@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from occstream.atlas import Atlas
 from occstream.data.boxes import Boxes
 from occstream.data.classes import ClassSet
 from occstream.data.frame import Frame
@@ -22,18 +23,27 @@ from occstream.model.files import load_model
 from occstream.model.graphs import Graphed
 from occstream.model.inputs import Inputs, make_inputs
 from occstream.model.panoptic import Panoptic
+from occstream.model.recall import Recall, Restore
 from occstream.model.samples import Sample
 from occstream.model.step import SGE, Evidence, Outputs, State
 from occstream.model.tensors import map_tensors
 from occstream.model.tracks import Tracks
 from occstream.result import Result
+from occstream.stream_files import Place, Stream, load_stream, save_stream
 from occstream.threads import ahead
 
 
 class _Prepared(NamedTuple):
-    frame: Frame
+    place: Place
     sample: Sample
     inputs: Inputs
+
+
+class _Decoded(NamedTuple):
+    panoptic: Panoptic
+    gaussians: tuple[torch.Tensor, ...]  # The fields of `GaussianArrays`.
+    state: State
+    recall: Recall
 
 
 class Tracker:
@@ -46,11 +56,16 @@ class Tracker:
         *,
         bfloat16: bool | None = None,
         cuda_graphs: bool = False,
+        atlas: Atlas | None = None,
     ) -> None:
         """`bfloat16` runs the heavy layers at that precision; by default they do where the processor has it.
 
         With `cuda_graphs`, a GPU replays each step as one graph. Later changes to the model's weights have no effect.
+        An `atlas` keeps the static structure that leaves the grid.
         """
+        if atlas is not None and (cuda_graphs or not model.config.grain_share):
+            raise InputError("an atlas needs a model whose grain_share is above 0, and does not work with cuda_graphs")
+        self.atlas = atlas if atlas is None else atlas.serve(model.grid, model.classes)
         self.device = choose_device(device)
         bfloat16 = has_fast_bfloat16(self.device) if bfloat16 is None else bfloat16
         self.model, self._network = model, frozen_copy(model, self.device, bfloat16)
@@ -67,9 +82,10 @@ class Tracker:
         *,
         bfloat16: bool | None = None,
         cuda_graphs: bool = False,
+        atlas: Atlas | None = None,
     ) -> "Tracker":
         """From a `.safetensors` file or a run folder. The default is the bundled model."""
-        return cls(load_model(model), device, bfloat16=bfloat16, cuda_graphs=cuda_graphs)
+        return cls(load_model(model), device, bfloat16=bfloat16, cuda_graphs=cuda_graphs, atlas=atlas)
 
     @property
     def grid(self) -> Grid:
@@ -80,17 +96,26 @@ class Tracker:
         return self.model.classes
 
     def reset(self) -> None:
-        """Forget everything. The next frame opens a scene, whose ids start from 1."""
-        self._state = self._network.empty_state(1)
-        self._last: _Prepared | None = None
+        """Forget everything but the atlas. The next frame opens a scene, whose ids start from 1."""
+        self._stream = Stream.empty(self._network)
+
+    def save_state(self, path: str | Path) -> None:
+        """Write the memory, the tracks and the atlas to a `.safetensors` file."""
+        save_stream(Path(path), self._stream, self.model, self.atlas)
+
+    def load_state(self, path: str | Path) -> None:
+        """Go on where `save_state` left off, with the same model."""
+        state, recall, place = load_stream(Path(path), self.model, self.atlas)
+        self._stream = Stream(*map_tensors(lambda values: values.to(self.device), (state, recall)), place)
 
     @torch.inference_mode()
     def step(self, frame: Frame) -> Result:
-        prepared = self._prepare(frame, self._last)
+        state, recall, place = self._stream
+        prepared = self._prepare(frame, place)
         with torch.autocast(self.device.type, enabled=False):  # A caller's autocast would spoil the geometry.
-            panoptic, gaussians, state = self._advance(prepared.inputs, self._state)
-        result = self._result(prepared, panoptic, gaussians, state)
-        self._state, self._last = state, prepared
+            decoded = self._advance(prepared.inputs, state, recall, *self._restorers(prepared))
+        result = self._finish(prepared, decoded)
+        self._stream = Stream(decoded.state, decoded.recall, prepared.place)
         return result
 
     def track(self, frames: Iterable[Frame]) -> Iterator[Result]:
@@ -101,15 +126,15 @@ class Tracker:
             fresh.reset()
             yield from map(fresh.step, frames)
             return
-        state, last = network.empty_state(1), None
+        state, recall, place = Stream.empty(network)
         snapshot = state.snapshot
 
         def see(frame: Frame) -> tuple[_Prepared, Evidence]:
-            nonlocal last, snapshot
-            last = self._prepare(frame, last)
-            evidence = network.see(last.inputs, snapshot)
-            snapshot = evidence.snapshot
-            return last, evidence
+            nonlocal place, snapshot
+            prepared = self._prepare(frame, place)
+            evidence = network.see(prepared.inputs, snapshot)
+            place, snapshot = prepared.place, evidence.snapshot
+            return prepared, evidence
 
         def update(seen: tuple[_Prepared, Evidence]) -> tuple[_Prepared, Outputs, State]:
             nonlocal state
@@ -117,7 +142,11 @@ class Tracker:
             return seen[0], outputs, state
 
         def decode(updated: tuple[_Prepared, Outputs, State]) -> Result:
-            return self._result(updated[0], *_decode(network, *updated[1:]))
+            nonlocal recall
+            prepared, outputs, state = updated
+            decoded = _decode(network, prepared.inputs, outputs, state, recall, *self._restorers(prepared))
+            recall = decoded.recall
+            return self._finish(prepared, decoded)
 
         stages: Iterable[Any] = frames
         for stage in (see, update, decode):  # Small operations share out badly, and whole stages well.
@@ -127,9 +156,9 @@ class Tracker:
         finally:
             torch.set_num_threads(threads)  # A stage's number also became that of every new thread.
 
-    def _prepare(self, frame: Frame, last: _Prepared | None) -> _Prepared:
-        same_scene = last and (last.frame.scene, last.frame.source) == (frame.scene, frame.source)
-        previous = last.sample.now if last and same_scene else None
+    def _prepare(self, frame: Frame, last: Place | None) -> _Prepared:
+        scene = frame.scene, str(frame.source)
+        previous = last.moment if last and last.scene == scene else None
         if previous and frame.timestamp_ns <= previous.timestamp_ns:
             raise InputError(
                 f"scene {frame.scene!r}: frame {frame.timestamp_ns} is not later than {previous.timestamp_ns}; "
@@ -137,22 +166,33 @@ class Tracker:
             )
         sample = Sample.of(frame, previous, self.model.config)
         inputs = map_tensors(lambda values: values.to(self.device), make_inputs([sample], self.model.config))
-        return _Prepared(frame, sample, inputs)
+        return _Prepared(Place(scene, sample.now), sample, inputs)
 
-    def _result(
-        self, prepared: _Prepared, panoptic: Panoptic, gaussians: tuple[torch.Tensor, ...], state: State
-    ) -> Result:
-        frame, sample, _ = prepared
+    def _restorers(self, prepared: _Prepared) -> list[Restore]:
+        """None without an atlas, since a CUDA graph takes only tensors."""
+        if self.atlas is None:
+            return []
+        _, now, previous = prepared.sample
+        emptied = previous is None or self._network.is_stale(prepared.inputs).item()
+        before = previous.world_from_ego if previous and not emptied else None
+        return [partial(self.atlas.restore, world_from_ego=now.world_from_ego, previous=before)]
+
+    def _finish(self, prepared: _Prepared, decoded: _Decoded) -> Result:
+        timestamp_ns, world_from_ego = prepared.sample.now
+        if self.atlas is not None:
+            self.atlas.store(decoded.recall.grains, world_from_ego)
+        semantics, instances, remembered = map(_array, decoded.panoptic)
         return Result(
-            semantics=_array(panoptic.semantics),
-            instances=_array(panoptic.instances),
-            tracks=self._seen_tracks(state.tracks, frame.world_from_ego),
-            gaussians=GaussianArrays(*map(_array, gaussians)),
-            timestamp_ns=frame.timestamp_ns,
+            semantics=semantics,
+            instances=instances,
+            tracks=self._seen_tracks(decoded.state.tracks, world_from_ego),
+            gaussians=GaussianArrays(*map(_array, decoded.gaussians)),
+            timestamp_ns=timestamp_ns,
             grid=self.grid,
             classes=self.classes,
-            world_from_ego=frame.world_from_ego,
-            cameras=[camera for _, camera in sample.views],
+            world_from_ego=world_from_ego,
+            cameras=[camera for _, camera in prepared.sample.views],
+            remembered=remembered,
         )
 
     def _seen_tracks(self, tracks: Tracks, world_from_ego: Pose) -> list[Track]:
@@ -176,17 +216,19 @@ class Tracker:
         ]
 
 
-def _advance(model: SGE, inputs: Inputs, state: State) -> tuple[Panoptic, tuple[torch.Tensor, ...], State]:
+def _advance(model: SGE, inputs: Inputs, state: State, recall: Recall, restore: Restore | None = None) -> _Decoded:
     """All of a step that runs on the device."""
-    return _decode(model, *model(inputs, state))
+    return _decode(model, inputs, *model(inputs, state), recall, restore)
 
 
-def _decode(model: SGE, outputs: Outputs, state: State) -> tuple[Panoptic, tuple[torch.Tensor, ...], State]:
-    """The Gaussians' fields are those of `GaussianArrays`."""
+def _decode(
+    model: SGE, inputs: Inputs, outputs: Outputs, state: State, recall: Recall, restore: Restore | None = None
+) -> _Decoded:
     decoded, in_view, memory = outputs.perception.gaussians, outputs.perception.in_view, state.memory
     classes = decoded.class_logits.argmax(dim=-1).to(torch.uint8)
     gaussians = (*decoded[:3], memory.opacity, memory.confidence, classes, memory.age.int(), in_view)
-    return model.panoptic(outputs, state), gaussians, state
+    panoptic, recall = model.panoptic(inputs, outputs, state, recall, restore)
+    return _Decoded(panoptic, gaussians, state, recall)
 
 
 @torch.inference_mode()

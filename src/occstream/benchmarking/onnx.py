@@ -22,7 +22,7 @@ def rows(setting: Setting) -> Iterator[Row]:
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
     inputs = {each.name: each for each in session.get_inputs()}
     views, names = inputs["present"].shape[1], [name for name in inputs if name.startswith("state.")]
-    state = [each.numpy() for each in tensors_in(model.empty_state(1, views))]
+    state = [each.numpy() for each in tensors_in((model.empty_state(1, views), model.fine.empty(1)))]
     previous: Moment | None = None
 
     def step(frame: Frame) -> None:

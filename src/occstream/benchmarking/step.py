@@ -18,6 +18,7 @@ from occstream.model.encoder import GaussianEncoder
 from occstream.model.gaussians import GaussianHead, Gaussians
 from occstream.model.lift import lift
 from occstream.model.panoptic import assemble
+from occstream.model.recall import FineMemory
 from occstream.model.surfaces import add_unsure_surfaces
 from occstream.model.tracks import move_tracks, update_tracks
 from occstream.model.volume import Fusion, TrackMap, VolumeEncoder
@@ -33,6 +34,7 @@ _STAGES: dict[str, list[Any]] = {
     "splat and fuse": [Gaussians.splat, TrackMap.forward, Fusion.forward],
     "objects and tracks": [InstanceDecoder.forward, move_tracks, update_tracks],
     "voxels and ids": [VoxelHead.forward, assemble, add_unsure_surfaces],
+    "fine memory": [FineMemory.move, FineMemory.blend],
 }
 
 

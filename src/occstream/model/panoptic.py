@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
-from jaxtyping import Float, Int32, Int64, UInt8
+from jaxtyping import Bool, Float, Int32, Int64, UInt8
 from torch import Tensor
 
 from occstream.geometry.grid import Grid
@@ -22,6 +22,7 @@ _RIVALS = 3
 class Panoptic(NamedTuple):
     semantics: UInt8[Tensor, "b x y z"]
     instances: Int32[Tensor, "b x y z"]
+    remembered: Bool[Tensor, "b x y z"]  # Held by a grain that a camera has seen.
 
 
 def assemble(
@@ -53,7 +54,8 @@ def assemble(
         painted = torch.where(owned, track_classes.gather(1, slot), classes.gather(1, chosen))
         semantics.scatter_(1, things.places, painted.to(torch.uint8))
         instances.scatter_(1, things.places, (tracks.ids.gather(1, slot) * owned).int())
-    return Panoptic(semantics.unflatten(1, shape), instances.unflatten(1, shape))
+    volumes = semantics, instances, torch.zeros_like(semantics, dtype=torch.bool)
+    return Panoptic(*(volume.unflatten(1, shape) for volume in volumes))
 
 
 def _best_claims(

@@ -72,11 +72,11 @@ class Space(nn.Module):
 
     def cell_at(self, points: Float[Tensor, "*n 3"]) -> Int64[Tensor, "*n"]:
         """The nearest cell."""
-        return _ravel((points.detach() - self.origin) / self.cell_size, self.shape)
+        return ravel((points.detach() - self.origin) / self.cell_size, self.shape)
 
     def voxel_at(self, points: Float[Tensor, "*n 3"]) -> Int64[Tensor, "*n"]:
         """The nearest voxel."""
-        return _ravel((points.detach() - self.origin) / self.grid.voxel_size, self.grid.shape)
+        return ravel((points.detach() - self.origin) / self.grid.voxel_size, self.grid.shape)
 
     def column_of(self, cells: Int64[Tensor, "*n"]) -> Int64[Tensor, "*n"]:
         return cells // self.shape[2]
@@ -110,7 +110,7 @@ class Space(nn.Module):
         return x, column - x * self.shape[1], cells - column * self.shape[2]
 
 
-def _ravel(index: Float[Tensor, "*n 3"], shape: tuple[int, int, int]) -> Int64[Tensor, "*n"]:
+def ravel(index: Float[Tensor, "*n 3"], shape: tuple[int, int, int]) -> Int64[Tensor, "*n"]:
     x, y, z = (part.clamp(0, size - 1).long() for part, size in zip(index.nan_to_num().unbind(-1), shape, strict=True))
     return (x * shape[1] + y) * shape[2] + z
 

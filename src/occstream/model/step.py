@@ -21,6 +21,7 @@ from occstream.model.inputs import Inputs
 from occstream.model.lift import lift
 from occstream.model.memory import Memory, Motion, prune, refill, updated_confidence
 from occstream.model.panoptic import Panoptic, assemble
+from occstream.model.recall import FineMemory, Recall, Restore
 from occstream.model.space import Space
 from occstream.model.stereo import Snapshot
 from occstream.model.surfaces import add_unsure_surfaces
@@ -84,6 +85,7 @@ class SGE(nn.Module):
         self.fusion = Fusion(config, space, self.things)
         self.decoder = InstanceDecoder(config, space, self.things)
         self.voxels = VoxelHead(config, space, classes.free + 1)
+        self.fine = FineMemory(config.grain_share, space, classes)
         self.register_buffer("movable", torch.tensor(classes.is_movable), persistent=False)
         self.register_buffer("thing_classes", torch.tensor(classes.things, dtype=torch.int64), persistent=False)
         self.register_buffer("is_stuff", torch.tensor([*(~classes.is_thing[:-1]).tolist(), False]), persistent=False)
@@ -147,20 +149,26 @@ class SGE(nn.Module):
         return fused.occupancy_logits.detach().topk(count, dim=1, sorted=False).indices
 
     @torch.no_grad()
-    def panoptic(self, outputs: Outputs, state: State) -> Panoptic:
-        """The voxels of a step, from its outputs and the state it returned."""
+    def panoptic(
+        self, inputs: Inputs, outputs: Outputs, state: State, recall: Recall, restore: Restore | None = None
+    ) -> tuple[Panoptic, Recall]:
+        """The voxels of a step, from its outputs and the state it returned. Training needs none of this."""
         config, views = self.config, outputs.perception.views
         voxels = self.voxels(self.likeliest_cells(outputs.fused), outputs.fused, views, self.uses_bfloat16)
         voxels.class_logits.add_(self.class_bias)
         findings = take_all(outputs.decoded.findings[-1], outputs.sources)
-        semantics, instances = assemble(
-            voxels, state.tracks, findings, self.thing_classes, config.thing_voxels, self.grid
-        )
-        return Panoptic(
-            add_unsure_surfaces(semantics, views, self.space, self.is_stuff, config.unsure_spread_m), instances
-        )
+        panoptic = assemble(voxels, state.tracks, findings, self.thing_classes, config.thing_voxels, self.grid)
+        if config.grain_share:
+            recall = self.fine.move(self._unless_stale(inputs, recall), inputs, state.tracks)
+            recall = restore(recall) if restore else recall
+            panoptic, recall = self.fine.blend(recall, views, state.tracks, voxels, panoptic)
+        semantics = add_unsure_surfaces(panoptic.semantics, views, self.space, self.is_stuff, config.unsure_spread_m)
+        return panoptic._replace(semantics=semantics), recall
+
+    def is_stale(self, inputs: Inputs) -> Bool[Tensor, " b"]:
+        """Whether a frame starts a scene or follows a long gap, and so finds the memory empty."""
+        return inputs.reset | (inputs.elapsed_s > self.config.max_gap_s)
 
     def _unless_stale(self, inputs: Inputs, record: Record) -> Record:
-        """Empty the slots that start a scene or follow a long gap."""
-        stale = inputs.reset | (inputs.elapsed_s > self.config.max_gap_s)
-        return choose(stale, map_tensors(lambda values: values.new_zeros([1] * values.ndim), record), record)
+        empty = map_tensors(lambda values: values.new_zeros([1] * values.ndim), record)
+        return choose(self.is_stale(inputs), empty, record)

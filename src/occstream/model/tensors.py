@@ -22,6 +22,13 @@ def tensors_in(record: Any) -> list[Tensor]:
     return [tensor for part in record for tensor in tensors_in(part)] if isinstance(record, tuple) else [record]
 
 
+def names_in(record: Any, prefix: str) -> list[str]:
+    """A dotted name for each of `tensors_in`."""
+    if not hasattr(record, "_fields"):
+        return [prefix]
+    return [name for field, part in record._asdict().items() for name in names_in(part, f"{prefix}.{field}")]
+
+
 def filled(record: Record, tensors: Iterable[Tensor]) -> Record:
     """The inverse of `tensors_in`."""
     rest = iter(tensors)

@@ -15,6 +15,7 @@ _FAST = TrainingConfig(
         track_slots=256,
         decoded_share=0.175,
         thing_voxels=32768,
+        grain_share=0.2,
     ),
     clips=ClipConfig(batch_size=4, streams=4, steps_per_clip=8),
     optimiser=OptimiserConfig(learning_rate=1e-3, backbone_share=0.1, average_decay=0.999),
@@ -49,6 +50,7 @@ _PAPER = TrainingConfig(
         unsure_spread_m=1e9,
         decoded_share=0.175,
         thing_voxels=32768,
+        grain_share=0,
     ),
     clips=ClipConfig(streams=1, steps_per_clip=1, warmup_frames=7, colour=0, mirror_images=False),
     augmentation=AugmentationConfig(
