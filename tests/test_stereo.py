@@ -26,7 +26,7 @@ def test_the_sweep_reads_where_each_candidate_lay_in_the_previous_images():
     inputs = make_inputs([Sample([(image, c) for c in lenses], Moment(1, moved), Moment(0, np.eye(4)))], toy.MODEL)
     places = torch.stack(torch.meshgrid(torch.arange(16.0), torch.arange(12.0), indexing="ij"))[None]
     cameras, shifts = Cameras.of(inputs), torch.tensor([-0.2, 0, 0.3])[None, :, None].expand(1, 3, 192)
-    previous = Snapshot(cameras, places).moved(inputs.current_from_previous)
+    previous = Snapshot(cameras, places, None).moved(inputs.current_from_previous)
     found, seen, _ = sweep(cameras, previous, 8, 12, torch.full((1, 1, 192), math.log(9)), shifts)
 
     small, checked = [lens.resized(12, 8) for lens in lenses], 0

@@ -29,6 +29,12 @@ class Views(NamedTuple):
     tokens: Float[Tensor, "b views h16*w16 d"]
     matching: Matching | None = None
 
+    def corrected(self, current_from_previous: Float[Tensor, "b 4 4"]) -> Float[Tensor, "b 4 4"]:
+        """The reported ego motion, less the error that the images show."""
+        if self.matching is None or self.matching.correction is None:
+            return current_from_previous
+        return self.matching.correction @ current_from_previous
+
     def look(self, points: Float[Tensor, "b n 3"]) -> Float[Tensor, "b n context+relation"]:
         """What the best camera shows at each point, and where the point lies against its surface; else zeros."""
         views = self.cameras.present.shape[1]
@@ -76,7 +82,7 @@ class ImageEncoder(nn.Module):
         self.mix8 = residual_convs(middle, 2)
         self.narrow, self.mix4 = nn.Conv2d(middle, fine, 1), residual_convs(fine, 1)
         self.depth = zeroed(nn.Linear(fine, 3 * COMPONENTS + 1))
-        self.stereo = Stereo(fine) if config.stereo else None
+        self.stereo = Stereo(fine, config.align_poses) if config.stereo else None
         self.context = nn.Linear(fine, config.volume_channels - 1)
         self.classify = nn.Linear(config.volume_channels - 1, classes_and_free)
         self.ray_code, self.token_norm = nn.Linear(3, middle), nn.LayerNorm(middle)

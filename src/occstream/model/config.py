@@ -38,6 +38,8 @@ class ModelConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     """A cell of the volume spans this many voxels in x and in y."""
     stereo: bool = True
     """Sharpen depth by matching against the previous frame's images. The published method does not."""
+    align_poses: bool = True
+    """With stereo, correct the ego motion where the images keep disagreeing with it."""
 
     gaussians: Count = 2048
     """The size of the memory."""

@@ -14,7 +14,6 @@ from torch import Tensor, nn
 
 from occstream.data.classes import ClassSet
 from occstream.model.backbone import Views
-from occstream.model.inputs import Inputs
 from occstream.model.panoptic import Panoptic
 from occstream.model.space import Space
 from occstream.model.tensors import map_tensors, take, take_all, transform
@@ -76,15 +75,17 @@ class FineMemory(nn.Module):
         zeros = self.blocks.origin.new_zeros
         return Recall(Grains.at(zeros(batch, self.count, 3)), zeros(batch, self.blocks.count))
 
-    def move(self, recall: Recall, inputs: Inputs, tracks: Tracks) -> Recall:
+    def move(
+        self, recall: Recall, current_from_previous: Float[Tensor, "b 4 4"], elapsed_s: Float[Tensor, " b"], tracks: Tracks
+    ) -> Recall:
         """Grains follow the ego motion and their track. Those of a mover that is lost would be a trail, so they go."""
         grains, movers = recall.grains, self._movers(tracks)
         slots = _slots(grains.ids, movers)
-        steps = F.pad(movers.velocities * inputs.elapsed_s[:, None, None], (0, 1))
-        centres = transform(inputs.current_from_previous, grains.centres) + take(steps, slots)
+        steps = F.pad(movers.velocities * elapsed_s[:, None, None], (0, 1))
+        centres = transform(current_from_previous, grains.centres) + take(steps, slots)
         stays = (grains.evidence > _KEPT) & self.space.contains(centres) & ~(grains.moving & (slots == 0))
         grains = grains._replace(centres=centres, evidence=grains.evidence * stays)
-        return Recall(grains, self.blocks.moved(recall.weights, inputs.current_from_previous))
+        return Recall(grains, self.blocks.moved(recall.weights, current_from_previous))
 
     def blend(
         self, recall: Recall, views: Views, tracks: Tracks, voxels: Voxels, now: Panoptic

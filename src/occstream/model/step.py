@@ -115,8 +115,9 @@ class SGE(nn.Module):
         with reduced_precision(inputs.images.device, self.uses_bfloat16):
             volume = self.volume(lifted)
         memory, tracks, frames = self._unless_stale(inputs, (state.memory, state.tracks, state.frames))
+        motion = views.corrected(inputs.current_from_previous)
 
-        memory = self.move(memory, inputs.current_from_previous)
+        memory = self.move(memory, motion)
         stays = prune(memory, self.space, int(self.config.survivor_share * self.config.gaussians), frames)
         memory = refill(memory, stays, volume.response, self.space, frames)
         features, coarse = self.encoder(memory, volume, views, frames)
@@ -127,7 +128,7 @@ class SGE(nn.Module):
         in_view = views.cameras.sight(memory.centres).seen[:, 0]
         movable = self.movable[gaussians.class_logits.argmax(dim=-1)]
         memory = memory._replace(confidence=updated_confidence(memory, in_view, movable, inputs.elapsed_s))
-        tracks = move_tracks(tracks, inputs.current_from_previous, inputs.elapsed_s)
+        tracks = move_tracks(tracks, motion, inputs.elapsed_s)
         state = State(memory, tracks, snapshot, frames + 1, state.ids_used * ~inputs.reset)
         return Perception(views, volume, gaussians, in_view, coarse), state
 
@@ -159,7 +160,8 @@ class SGE(nn.Module):
         findings = take_all(outputs.decoded.findings[-1], outputs.sources)
         panoptic = assemble(voxels, state.tracks, findings, self.thing_classes, config.thing_voxels, self.grid)
         if config.grain_share:
-            recall = self.fine.move(self._unless_stale(inputs, recall), inputs, state.tracks)
+            motion = views.corrected(inputs.current_from_previous)
+            recall = self.fine.move(self._unless_stale(inputs, recall), motion, inputs.elapsed_s, state.tracks)
             recall = restore(recall) if restore else recall
             panoptic, recall = self.fine.blend(recall, views, state.tracks, voxels, panoptic)
         semantics = add_unsure_surfaces(panoptic.semantics, views, self.space, self.is_stuff, config.unsure_spread_m)

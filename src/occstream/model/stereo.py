@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from jaxtyping import Bool, Float
 from torch import Tensor, nn
 
+from occstream.model.alignment import align
 from occstream.model.cameras import Cameras, sample_views, stack_views
 from occstream.model.depth import COMPONENTS, DepthMixture
 from occstream.model.layers import residual_convs, zeroed
@@ -21,12 +22,14 @@ class Snapshot(NamedTuple):
 
     cameras: Cameras
     features: Float[Tensor, "b channels views*h4 w4"]
+    doubt: Float[Tensor, "b 2"]  # In the poses so far: see `align`.
 
     @classmethod
     def empty(cls, batch: int, views: int, height: int, width: int) -> "Snapshot":
         focal, centre, rotation, position = (torch.zeros(batch, views, *tail) for tail in ((2,), (2,), (3, 3), (3,)))
         cameras = Cameras(focal, centre, rotation, position, torch.zeros(batch, views, dtype=torch.bool))
-        return cls(cameras, torch.zeros(batch, views * height, width, CHANNELS).permute(0, 3, 1, 2))
+        features = torch.zeros(batch, views * height, width, CHANNELS).permute(0, 3, 1, 2)
+        return cls(cameras, features, torch.zeros(batch, 2))
 
     def moved(self, current_from_previous: Float[Tensor, "b 4 4"]) -> "Snapshot":
         return self._replace(cameras=self.cameras.moved(current_from_previous))
@@ -36,13 +39,15 @@ class Matching(NamedTuple):
     log_depths: Float[Tensor, "b candidates pixels"]
     logits: Float[Tensor, "b candidates pixels"]  # From likeness alone.
     seen: Bool[Tensor, "b 1 pixels"]
+    correction: Float[Tensor, "b 4 4"] | None  # To the reported ego motion.
 
 
 class Stereo(nn.Module):
     """It tries a few depths around the image's own guess, and learns when to distrust them, as on what moves."""
 
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, aligns: bool) -> None:
         super().__init__()
+        self.aligns = aligns
         self.describe = nn.Linear(channels, CHANNELS)
         self.enter, self.mix = nn.Linear(CANDIDATES + 4, channels), residual_convs(channels, 1)
         self.head = zeroed(nn.Linear(channels, CANDIDATES + 3 * COMPONENTS))
@@ -55,6 +60,10 @@ class Stereo(nn.Module):
         with torch.autocast(fine.device.type, enabled=False):
             features = stack_views(F.normalize(self.describe(fine), dim=-1, eps=1e-3).permute(0, 3, 1, 2), batch)
             middle, spread = (part.detach().reshape(batch, 1, -1) for part in guess.strongest())
+            correction, doubt = None, previous.doubt
+            if self.aligns:
+                correction, doubt = align(cameras, features, *previous, middle, spread)
+                previous = previous.moved(correction)
             reach = (0.04 + 3.5 * spread).clamp(max=0.4)
             shifts = reach * torch.linspace(-1, 1, CANDIDATES, device=fine.device)[:, None]
             samples, seen, parallax = sweep(cameras, previous, height, width, middle, shifts)
@@ -69,7 +78,8 @@ class Stereo(nn.Module):
             shift = ((contrast + 2 * votes.reshape(batch, -1, CANDIDATES).mT).softmax(dim=1) * shifts).sum(dim=1)
             shift = F.pad(shift.reshape(-1, height, width, 1).expand(-1, -1, -1, COMPONENTS), (COMPONENTS,) * 2)
         change = (0.25 * change + shift).permute(0, 3, 1, 2)
-        return hidden, change, Matching(middle + shifts, contrast, seen), Snapshot(cameras, features.detach())
+        matching = Matching(middle + shifts, contrast, seen, correction)
+        return hidden, change, matching, Snapshot(cameras, features.detach(), doubt)
 
 
 def sweep(
