@@ -91,7 +91,7 @@ def test_labels_never_unpickle(copy):
     path = next((copy / "labels").iterdir())
     np.savez(path, semantics=np.array([print], dtype=object), instances=0, mask_camera=0)
     (scene,) = load_scenes(copy)
-    with pytest.raises(InputError, match=f"{path.name}: Object arrays cannot be loaded"):
+    with pytest.raises(InputError, match=f"{path.name}: array semantics holds object"):
         [scene.labels(index) for index in range(len(scene))]
 
 

@@ -1,16 +1,16 @@
 """Atomic writes and bounded reads of array archives."""
 
+import math
 import os
 import zipfile
-import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
-from occstream.errors import InputError, blame
+from occstream.errors import InputError, decoding
 
 MAX_ARRAY_BYTES = 1 << 29
 
@@ -78,19 +78,35 @@ def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
                 np.save(member, array, allow_pickle=False)
 
 
-def read_arrays(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> dict[str, np.ndarray]:
-    """Read only the named arrays of an `.npz` file."""
-    damage = (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error)
-    with blame(path, *damage), zipfile.ZipFile(path) as archive:
+@contextmanager
+def open_archive(path: Path) -> Iterator[zipfile.ZipFile]:
+    with decoding(path, ".npz archive", "write it again, or restore it"), zipfile.ZipFile(path) as archive:
+        yield archive
+
+
+def read_arrays(
+    path: Path,
+    required: Sequence[str],
+    optional: Sequence[str] = (),
+    check_shape: Callable[[str, tuple[int, ...]], None] = lambda name, shape: None,
+) -> dict[str, np.ndarray]:
+    """Read only the named arrays of an `.npz` file. `check_shape` may refuse each before it takes any memory."""
+    with open_archive(path) as archive:
         members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
         if missing := [name for name in required if name not in members]:
             raise InputError(f"has no array {', '.join(missing)}; it holds {', '.join(members) or 'nothing'}")
-        arrays = {}
-        for name in members.keys() & {*required, *optional}:
-            if members[name].file_size > MAX_ARRAY_BYTES:
-                raise InputError(f"array {name} is larger than the limit of {MAX_ARRAY_BYTES >> 20} MiB")
+        arrays, npy = {}, np.lib.format
+        for name in (name for name in (*required, *optional) if name in members):
             with archive.open(members[name]) as member:
-                arrays[name] = np.lib.format.read_array(member, allow_pickle=False)
-            if arrays[name].dtype.kind not in "biuf":
-                raise InputError(f"array {name} holds {arrays[name].dtype}, not numbers")
+                read_header = npy.read_array_header_1_0 if npy.read_magic(member)[0] == 1 else npy.read_array_header_2_0
+                shape, _, dtype = read_header(member)
+                if dtype.kind not in "biuf":
+                    raise InputError(f"array {name} holds {dtype}; save it as numbers")
+                if math.prod(shape) * dtype.itemsize > MAX_ARRAY_BYTES:
+                    raise InputError(f"array {name} is larger than the limit of {MAX_ARRAY_BYTES >> 20} MiB")
+                check_shape(name, shape)
+                member.seek(0)
+                arrays[name] = npy.read_array(member, allow_pickle=False)
+                if member.read(1):  # The checksum is compared only at the end.
+                    raise zipfile.BadZipFile(f"array {name} is longer than its header says")
         return arrays

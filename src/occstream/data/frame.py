@@ -27,12 +27,18 @@ class Frame:
     source: str = ""  # Where the scene was read from: it tells apart scenes of one name.
 
     def __post_init__(self) -> None:
-        if not isinstance(self.timestamp_ns, int | np.integer):
-            raise InputError(f"timestamp_ns must be whole nanoseconds, not {self.timestamp_ns!r}")
-        object.__setattr__(self, "timestamp_ns", int(self.timestamp_ns))
+        time = self.timestamp_ns
+        if not isinstance(time, int | np.integer) or isinstance(time, bool) or not abs(int(time)) < 2**63:
+            raise InputError(f"timestamp_ns must be whole nanoseconds that fit 64 bits, not {time!r}")
+        object.__setattr__(self, "timestamp_ns", int(time))
         object.__setattr__(self, "world_from_ego", checked_pose(self.world_from_ego, "world_from_ego"))
-        if len(self.images) > MAX_CAMERAS:
-            raise InputError(f"{len(self.images)} images are more than the limit of {MAX_CAMERAS}")
+        for part in ("images", "cameras", "world_from_ego_at_image"):
+            if not isinstance(given := getattr(self, part), Mapping) or not all(isinstance(key, str) for key in given):
+                raise InputError(f"{part} must be a dict whose keys are the cameras' names, as text")
+        if len(self.cameras) > MAX_CAMERAS:
+            raise InputError(f"{len(self.cameras)} cameras are more than the limit of {MAX_CAMERAS}")
+        for name in (name for name, camera in self.cameras.items() if not isinstance(camera, Camera)):
+            raise InputError(f"cameras[{name!r}] must be an occstream.Camera; see Camera.from_matrix")
         for name in {*self.images, *self.world_from_ego_at_image} - self.cameras.keys():
             raise InputError(f"camera {name!r} has no calibration; cameras holds {', '.join(self.cameras)}")
         for name, pose in self.world_from_ego_at_image.items():

@@ -1,16 +1,22 @@
 """Reading images and masks, and shrinking images."""
 
+import io
 from pathlib import Path
 
 import cv2
 import numpy as np
+from PIL.JpegImagePlugin import JpegImageFile
+from PIL.PngImagePlugin import PngImageFile
 
 from occstream.data.frame import Image
-from occstream.errors import InputError, blame
-from occstream.geometry.camera import Mask
+from occstream.errors import InputError, decoding, warn_once
+from occstream.geometry.camera import MAX_IMAGE_SIDE, Mask
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png")
+_MAX_FILE_BYTES = 1 << 29
 _MAX_GREY_SHARE = 0.1
+_PNG_START, _PNG_DEPTH_BYTE, _JPEG_END = b"\x89PNG", 24, b"\xff\xd9"
+_FILLER_GREY, _DARK = 128, 16
 
 
 def read_image(path: Path) -> Image:
@@ -37,12 +43,37 @@ def read_mask(path: Path, width: int, height: int) -> Mask:
 
 
 def _decode(path: Path, flags: int) -> np.ndarray:
-    with blame(path, OSError, cv2.error):
-        encoded = np.fromfile(path, dtype=np.uint8)
-        image = cv2.imdecode(encoded, flags) if len(encoded) else None
-        if image is None:
-            raise InputError("is not a whole JPEG or PNG image; replace or remove it")
-        return image
+    with decoding(path, "JPEG or PNG image", "replace or remove it"):
+        if path.stat().st_size > _MAX_FILE_BYTES:
+            raise InputError(f"is larger than the limit of {_MAX_FILE_BYTES >> 20} MiB")
+        encoded = path.read_bytes()
+        # OpenCV tells an image's size only by decoding it, and a small file can hold gigabytes of pixels.
+        stream, is_png = io.BytesIO(encoded), encoded.startswith(_PNG_START)
+        header = PngImageFile(stream) if is_png else JpegImageFile(stream)
+        if max(header.size) > MAX_IMAGE_SIDE:
+            raise InputError(f"is {header.width}×{header.height}, over the limit of {MAX_IMAGE_SIDE} a side; shrink it")
+        image = cv2.imdecode(np.frombuffer(encoded, np.uint8), flags)
+        if image is None or not (is_png or encoded.rfind(_JPEG_END) >= stream.tell()):
+            raise EOFError("it is cut short or damaged")
+        # Where a JPEG's data ends too early, OpenCV fills in grey, or a progressive one's earlier passes.
+        if not is_png and (header.info.get("progressive") or np.all(image[-1, -1] == _FILLER_GREY)):
+            _decode_strictly(encoded)
+    if is_png and encoded[_PNG_DEPTH_BYTE] == 16 and image.dtype == np.uint8 and image.max() < _DARK:
+        # No error, since one image cannot tell a 12-bit sensor from a dark tunnel.
+        warn_once(f"{path.parent}: has 16-bit images that are nearly black; if they use 8 to 12 bits, scale them to 16")
+    return image
+
+
+def _decode_strictly(jpeg: bytes) -> None:
+    """FFmpeg can be told to fail on damage. It is slower, so only suspects are given to it."""
+    import av
+
+    decoder = av.CodecContext.create("mjpeg", "r")
+    decoder.options = {"err_detect": "explode"}
+    try:
+        decoder.decode(av.Packet(jpeg))
+    except av.InvalidDataError as error:
+        raise EOFError("part of its data is missing") from error
 
 
 def resize_image(image: Image, width: int, height: int) -> Image:

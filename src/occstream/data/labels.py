@@ -1,7 +1,7 @@
 """Panoptic voxel grids, as labels and as predictions."""
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,7 +34,7 @@ def read_labels(
 ) -> Labels:
     """A voxel is visible if it is in all `camera_masks`. For files without ids, `number` makes them from semantics."""
     required = ["semantics", *([] if number else ["instances"]), *camera_masks]
-    arrays = _checked(path, read_arrays(path, required, ["mask_lidar"] if with_lidar_mask else []), grid, classes)
+    arrays = _read_checked(path, grid, classes, required, ["mask_lidar"] if with_lidar_mask else [])
     return Labels(
         arrays["semantics"],
         number(arrays["semantics"]) if number else arrays["instances"],
@@ -47,12 +47,16 @@ def read_voxels(
     path: Path, grid: Grid, classes: ClassSet, required: list[str], optional: list[str]
 ) -> dict[str, np.ndarray]:
     """`semantics`, `instances` and other arrays of the grid's shape, checked."""
-    return _checked(path, read_arrays(path, ["semantics", "instances", *required], optional), grid, classes)
+    return _read_checked(path, grid, classes, ["semantics", "instances", *required], optional)
 
 
-def _checked(path: Path, arrays: dict[str, np.ndarray], grid: Grid, classes: ClassSet) -> dict[str, np.ndarray]:
+def _read_checked(
+    path: Path, grid: Grid, classes: ClassSet, required: list[str], optional: list[str]
+) -> dict[str, np.ndarray]:
+    arrays = read_arrays(path, required, optional, partial(check_shape, grid.shape, "the grid's [X, Y, Z]"))
     with blame(path):
-        check_shapes(arrays, grid.shape, "the grid's [X, Y, Z]")
+        for name in (name for name, array in arrays.items() if array.dtype.kind == "f" and np.isnan(array).any()):
+            raise InputError(f"{name} holds NaN; give every voxel a value")
         for name, highest, dtype, meaning in (
             ("semantics", classes.free, np.uint8, f"free is {classes.free}"),
             ("instances", MAX_INSTANCE_ID, np.int32, "0 means no instance"),
@@ -63,14 +67,13 @@ def _checked(path: Path, arrays: dict[str, np.ndarray], grid: Grid, classes: Cla
     return arrays
 
 
-def check_shapes(arrays: dict[str, np.ndarray], shape: tuple[int, ...], axes: str) -> None:
-    for name, array in arrays.items():
-        if array.shape != shape:
-            raise InputError(f"{name} has shape {array.shape}, but {axes} is {shape}")
+def check_shape(expected: tuple[int, ...], axes: str, name: str, shape: tuple[int, ...]) -> None:
+    if shape != expected:
+        raise InputError(f"{name} has shape {shape}, but {axes} is {expected}; write it for that grid, in that order")
 
 
 def check_integers(name: str, array: np.ndarray, lowest: float, highest: int, hint: str = "") -> None:
     if array.dtype.kind not in "iu":
-        raise InputError(f"{name} must hold integers, not {array.dtype}")
+        raise InputError(f"{name} must hold integers, not {array.dtype}; save it with astype(int)")
     if array.min() < lowest or array.max() > highest:
         raise InputError(f"{name} runs from {array.min()} to {array.max()}, outside {lowest} to {highest}{hint}")

@@ -1,18 +1,18 @@
 """The prediction folders of LaGS and TrackOcc."""
 
-import zipfile
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from jaxtyping import Int, Int32, UInt8
 
 from occstream.data.classes import ClassSet
-from occstream.data.labels import MAX_INSTANCE_ID, check_integers, check_shapes
+from occstream.data.labels import MAX_INSTANCE_ID, check_integers, check_shape
 from occstream.data.predictions import GaussianArrays, PredictionFolder
 from occstream.data.scene import Scene
 from occstream.errors import InputError, blame
-from occstream.files import read_arrays, write_arrays
+from occstream.files import open_archive, read_arrays, write_arrays
 from occstream.geometry.grid import Grid
 
 _TRACKOCC_FOLDER, _WAYMO_DIGITS = "occupancy_pred", 7
@@ -75,7 +75,7 @@ def open_predictions(root: Path) -> PredictionFolder:
         return TrackOccFolder(root / _TRACKOCC_FOLDER)
     for pattern, kind in (("[!.]*/[!.]*.npz", LagsFolder), ("[!.]*.npz", TrackOccFolder)):
         if path := min(root.glob(pattern), default=None):
-            with blame(path, OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+            with open_archive(path) as archive:
                 if "pano_sem.npy" in archive.namelist() and "semantics.npy" not in archive.namelist():
                     return kind(root)
     return PredictionFolder(root)
@@ -84,9 +84,8 @@ def open_predictions(root: Path) -> PredictionFolder:
 def _read_panoptic(
     path: Path, shape: tuple[int, ...], axes: str, classes: ClassSet, lowest_id: float
 ) -> tuple[Int[np.ndarray, "a b c"], Int[np.ndarray, "a b c"]]:
-    arrays = read_arrays(path, ["pano_sem", "pano_inst"])
+    arrays = read_arrays(path, ["pano_sem", "pano_inst"], check_shape=partial(check_shape, shape, axes))
     with blame(path):
-        check_shapes(arrays, shape, axes)
         check_integers("pano_sem", arrays["pano_sem"], 0, classes.free)
         check_integers("pano_inst", arrays["pano_inst"], lowest_id, MAX_INSTANCE_ID - 1)
     return arrays["pano_sem"], arrays["pano_inst"]

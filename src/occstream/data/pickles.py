@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from occstream.errors import InputError, blame
+from occstream.errors import InputError, decoding
 
 MAX_PICKLE_BYTES = 8 << 30
 
@@ -60,12 +60,7 @@ class _Unpickler(pickle.Unpickler):
 
 
 def read_pickle(path: Path) -> Any:
-    with blame(path, OSError), path.open("rb") as file:
+    with decoding(path, "pickle", "download it again"), path.open("rb") as file:
         if path.stat().st_size > MAX_PICKLE_BYTES:
             raise InputError(f"is larger than the limit of {MAX_PICKLE_BYTES >> 30} GiB")
-        try:
-            return _Unpickler(file).load()
-        except (InputError, OSError):
-            raise
-        except Exception as error:  # A damaged pickle can raise nearly anything.
-            raise InputError(f"is not a whole pickle ({error}); download it again") from error
+        return _Unpickler(file).load()

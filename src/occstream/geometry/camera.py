@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike
 
 from occstream.errors import InputError
 from occstream.geometry.lens import Lens
-from occstream.geometry.poses import Pose, checked_pose, invert, rigid, transform
+from occstream.geometry.poses import Pose, checked_pose, float_array, invert, rigid, transform
 
 MAX_IMAGE_SIDE = 16_384
+_MAX_INTRINSIC = 1e9
 
 Mask = Bool[np.ndarray, "height width"]
 
@@ -30,10 +31,20 @@ class Camera:
     mask: Mask | None = None  # False where the image shows the vehicle's own body, or anything else to ignore.
 
     def __post_init__(self) -> None:
-        if not (0 < self.width <= MAX_IMAGE_SIDE and 0 < self.height <= MAX_IMAGE_SIDE):
-            raise InputError(f"width and height must lie between 1 and {MAX_IMAGE_SIDE}")
-        if not (np.isfinite(self.intrinsics).all() and self.fx > 0 and self.fy > 0):
-            raise InputError("fx, fy, cx and cy must be finite, and fx and fy positive")
+        for name in ("width", "height"):
+            side = float_array(getattr(self, name), name)
+            if side.ndim or not 0 < side <= MAX_IMAGE_SIDE or side % 1:
+                raise InputError(f"{name} is {getattr(self, name)}; give a whole number between 1 and {MAX_IMAGE_SIDE}")
+            object.__setattr__(self, name, int(side))
+        for name in ("fx", "fy", "cx", "cy"):
+            value, lowest = float_array(getattr(self, name), name), 0 if name in ("fx", "fy") else -_MAX_INTRINSIC
+            if value.ndim or not lowest < value < _MAX_INTRINSIC:
+                raise InputError(f"{name} is {value}; fx, fy, cx and cy must be finite pixels, and fx and fy positive")
+            object.__setattr__(self, name, float(value))
+        # `Frame` checks that it is rigid, since training mirrors cameras.
+        object.__setattr__(self, "ego_from_camera", float_array(self.ego_from_camera, "ego_from_camera"))
+        if not isinstance(self.lens, Lens | None):
+            raise InputError("lens must be None or an occstream.Lens, such as Lens('plumb_bob', coefficients)")
         if self.lens and not (self.lens.is_fisheye or any(self.lens.coefficients)):
             object.__setattr__(self, "lens", None)
         mask, shape = self.mask, (self.height, self.width)
@@ -51,7 +62,7 @@ class Camera:
         mask: Mask | None = None,
     ) -> "Camera":
         """From a 3×3 camera matrix, or a 3×4 one whose last column shifts the camera, as in a stereo pair."""
-        matrix = np.array(intrinsics, dtype=np.float64)
+        matrix = float_array(intrinsics, "intrinsics")
         if matrix.shape not in ((3, 3), (3, 4)) or not np.allclose(
             matrix[[0, 1, 2, 2, 2], [1, 0, 0, 1, 2]], [0] * 4 + [1]
         ):

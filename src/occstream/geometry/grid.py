@@ -7,9 +7,10 @@ import numpy as np
 from jaxtyping import Bool, Float, Float64, Int, Int64
 
 from occstream.errors import InputError
-from occstream.geometry.poses import rigid
+from occstream.geometry.poses import MAX_DISTANCE_M, rigid
 
-MAX_VOXELS = 1 << 26
+MAX_VOXELS, MAX_SIDE = 1 << 26, 1 << 13
+_SMALLEST_VOXEL_M, _LARGEST_VOXEL_M = 0.001, 100
 
 
 class Grid(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -20,10 +21,15 @@ class Grid(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     origin: tuple[float, float, float] = (-40.0, -40.0, -1.0)
 
     def __post_init__(self) -> None:
-        if min(self.shape) < 1 or math.prod(self.shape) > MAX_VOXELS:
-            raise InputError(f"a grid must have between 1 and {MAX_VOXELS:,} voxels, not shape {self.shape}")
-        if not (0 < self.voxel_size < math.inf and all(map(math.isfinite, self.origin))):
-            raise InputError("a grid needs a positive voxel_size and a finite origin")
+        if min(self.shape) < 1 or max(self.shape) > MAX_SIDE or math.prod(self.shape) > MAX_VOXELS:
+            raise InputError(
+                f"a grid must have between 1 and {MAX_VOXELS:,} voxels, and at most {MAX_SIDE:,} a side, "
+                f"not shape {self.shape}"
+            )
+        if not _SMALLEST_VOXEL_M <= self.voxel_size <= _LARGEST_VOXEL_M:
+            raise InputError(f"voxel_size is {self.voxel_size}; give {_SMALLEST_VOXEL_M} to {_LARGEST_VOXEL_M} metres")
+        if not all(abs(value) <= MAX_DISTANCE_M for value in self.origin):
+            raise InputError(f"the grid's origin is {self.origin}; give its lowest corner in metres")
 
     @property
     def end(self) -> Float64[np.ndarray, "3"]:

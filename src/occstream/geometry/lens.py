@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float, Float64
 from scipy.ndimage import median_filter
 
 from occstream.errors import InputError
+from occstream.geometry.poses import float_array
 
 COEFFICIENTS = {
     "plumb_bob": ("k1", "k2", "p1", "p2", "k3"),
@@ -27,7 +28,7 @@ class Lens:
     coefficients: Sequence[float]  # Those left off the end are zero.
 
     def __post_init__(self) -> None:
-        model, given = self.model.lower(), np.asarray(self.coefficients, dtype=np.float64).ravel().tolist()
+        model, given = str(self.model).lower(), float_array(self.coefficients, "coefficients").ravel().tolist()
         if model not in COEFFICIENTS:
             raise InputError(f"the distortion model is {self.model!r}; expected one of {', '.join(COEFFICIENTS)}")
         names = COEFFICIENTS[model]

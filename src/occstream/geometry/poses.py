@@ -10,6 +10,7 @@ from occstream.errors import InputError
 Pose = Float64[np.ndarray, "4 4"]
 
 MAX_EXTRAPOLATION_NS = 200_000_000
+MAX_DISTANCE_M = 1e9  # Far beyond Earth-centred coordinates, and far below what overflows float32.
 
 
 def rigid(rotation: Float[np.ndarray, "3 3"], translation: ArrayLike = (0, 0, 0)) -> Pose:
@@ -30,10 +31,17 @@ def transform(pose: Pose, points: Float[np.ndarray, "*n 3"]) -> Float64[np.ndarr
     return points @ pose[:3, :3].T + pose[:3, 3]
 
 
+def float_array(values: ArrayLike, name: str) -> Float64[np.ndarray, "*shape"]:
+    try:
+        return np.array(values, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be an array of numbers ({error})") from error
+
+
 def checked_pose(matrix: ArrayLike, name: str) -> Pose:
-    pose = np.array(matrix, dtype=np.float64)
-    if pose.shape != (4, 4) or not np.isfinite(pose).all():
-        raise InputError(f"{name} must be a 4×4 matrix of finite numbers")
+    pose = float_array(matrix, name)
+    if pose.shape != (4, 4) or not (np.abs(pose) <= MAX_DISTANCE_M).all():
+        raise InputError(f"{name} must be a 4×4 matrix of finite numbers within ±{MAX_DISTANCE_M:,.0f}")
     rotation = pose[:3, :3]
     orthonormal = np.abs(rotation @ rotation.T - np.eye(3)).max() < 1e-2 and np.linalg.det(rotation) > 0
     if not orthonormal or np.abs(pose[3] - (0, 0, 0, 1)).max() > 1e-6:

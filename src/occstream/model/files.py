@@ -1,6 +1,7 @@
 """Model files: one `.safetensors` file, with the whole config as JSON in its metadata."""
 
 import hashlib
+import math
 from pathlib import Path
 
 import msgspec
@@ -9,7 +10,7 @@ import safetensors.torch
 import torch
 
 from occstream.data.classes import ClassSet
-from occstream.errors import InputError, blame
+from occstream.errors import InputError, blame, check_version, decoding
 from occstream.files import write_bytes
 from occstream.geometry.grid import Grid
 from occstream.model.config import ModelConfig
@@ -37,7 +38,8 @@ def model_path(model: str | Path | None) -> Path:
 
 
 def model_digest(model: str | Path | None) -> str:
-    return hashlib.sha256(model_path(model).read_bytes()).hexdigest()
+    with model_path(model).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def save_model(model: SGE, path: Path) -> None:
@@ -48,16 +50,28 @@ def save_model(model: SGE, path: Path) -> None:
 
 def read_description(model: str | Path | None) -> Description:
     path = model_path(model)
-    with blame(path, OSError, msgspec.DecodeError, safetensors.SafetensorError):
-        with safetensors.safe_open(path, "pt") as file:
-            metadata = file.metadata() or {}
+    with decoding(path, ".safetensors file", "copy or download it again"), safetensors.safe_open(path, "np") as file:
+        metadata, names = file.metadata() or {}, file.keys()
+        stored = sum(math.prod(file.get_slice(name).get_shape()) for name in names)
+    with blame(path, msgspec.DecodeError):
         if not {"format_version", "config"} <= metadata.keys():
             raise InputError("is not an occstream model: its metadata has no format_version and config")
-        if metadata["format_version"] != str(MODEL_VERSION):
+        check_version(metadata["format_version"], MODEL_VERSION)
+        description = msgspec.json.decode(metadata["config"], type=Description)
+        if (needed := _fewest_weights(description)) > stored:
             raise InputError(
-                f"is format version {metadata['format_version']}, but this occstream reads {MODEL_VERSION}; upgrade it"
+                f"its {stored:,} weights do not fit its config, which needs {needed:,}; restore the original file"
             )
-        return msgspec.json.decode(metadata["config"], type=Description)
+        return description
+
+
+def _fewest_weights(description: Description) -> int:
+    """Counted without taking their memory, so that a small file cannot ask for a huge network."""
+    # Even on the meta device a grid's tables take memory, so the network gets a single column of cells.
+    stride, height = description.model.volume_stride, description.grid.shape[2]
+    with torch.device("meta"):
+        network = SGE(description.model, Grid((stride, stride, height)), description.classes)
+    return sum(weights.numel() for weights in network.parameters())
 
 
 def load_model(model: str | Path | None) -> SGE:
