@@ -1,5 +1,6 @@
 """Tracked boxes."""
 
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -7,7 +8,8 @@ import numpy as np
 from jaxtyping import Bool, Float, Int, Int64
 
 from occstream.data.classes import ClassSet
-from occstream.data.tables import Table
+from occstream.data.names import folded
+from occstream.data.tables import Table, whole_number
 from occstream.errors import InputError
 from occstream.geometry.poses import Pose, transform
 
@@ -45,15 +47,19 @@ class Boxes(NamedTuple):
 
 def read_boxes(path: Path, classes: ClassSet) -> tuple[Int64[np.ndarray, " n"], Boxes]:
     """World-frame boxes in order of time, with their times. Id 0 means none, so track 0 takes the id after the last."""
-    known = {name.lower(): index for index, name in enumerate(classes.names)}
-    known |= {str(index): index for index in known.values()}
+    known = {folded(name): index for index, name in enumerate(classes.names)}
+
+    @cache
+    def class_id(text: str) -> int:
+        # Names go first, since one may be a number.
+        return known[folded(text)] if folded(text) in known else range(classes.free).index(whole_number(text))
 
     def read(table: Table) -> tuple[np.ndarray, ...]:
         return (
             np.array(table.line_numbers, np.int64),
             table.timestamps(),
             table.integers("track", "the whole number that is its id in the labels"),
-            np.array(table.parse("class", lambda text: known[text.lower()], f"one of {', '.join(classes.names)}"), int),
+            np.array(table.parse("class", class_id, f"one of {', '.join(classes.names)}"), int),
             table.numbers("x", "y", "z"),
             table.numbers("length", "width", "height"),
             table.numbers("yaw")[:, 0],
@@ -65,7 +71,7 @@ def read_boxes(path: Path, classes: ClassSet) -> tuple[Int64[np.ndarray, " n"], 
     for row in np.flatnonzero((sizes <= 0).any(axis=1)):
         raise InputError(f"{path}: line {lines[row]}: length, width and height must be positive")
     for row in 1 + np.flatnonzero((np.diff(times) == 0) & (np.diff(tracks) == 0)):
-        raise InputError(f"{path}: line {lines[row]} repeats track {tracks[row]} at time {times[row]}")
+        raise InputError(f"{path}: line {lines[row]} repeats track {tracks[row]} at time {times[row]}; keep one")
     tracks[tracks == 0] = tracks.max(initial=0) + 1
     return times, Boxes(tracks, kinds, centres, sizes, yaws, track_velocities(times, tracks, centres))
 

@@ -6,6 +6,7 @@ import msgspec
 import numpy as np
 from jaxtyping import Bool
 
+from occstream.data.names import folded
 from occstream.errors import InputError
 
 MAX_CLASSES = 254
@@ -22,13 +23,14 @@ class ClassSet(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     movable: tuple[int, ...]  # Classes whose confidence decays in the memory.
 
     def __post_init__(self) -> None:
-        if not 0 < len(self.names) <= MAX_CLASSES or len({name.lower() for name in self.names}) < len(self.names):
+        if not 0 < len(self.names) <= MAX_CLASSES or len(set(map(folded, self.names))) < len(self.names):
             raise InputError(f"classes must be 1 to {MAX_CLASSES} different names")
-        # Names are written to CSV files, where a spreadsheet would run one that starts like a formula.
-        for name in (name for name in self.names if not (name[:1].isalnum() and name.isprintable())):
-            raise InputError(f"class name {name!r} must be printable and start with a letter or a digit")
-        if not all(0 <= index < len(self.names) for index in self.things + self.movable):
-            raise InputError("things and movable must be ids of listed classes")
+        # Names are written to CSV files. A spreadsheet runs a cell that starts like a formula, and may split at ";".
+        for name in (name for name in self.names if not (name[:1].isalnum() and name.isprintable()) or ";" in name):
+            raise InputError(f"class name {name!r} must be printable, start with a letter or a digit, and have no ;")
+        for ids in (self.things, self.movable):
+            if len(set(ids)) < len(ids) or not all(0 <= index < len(self.names) for index in ids):
+                raise InputError("things and movable must be ids of listed classes, each given once")
 
     @property
     def free(self) -> int:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from occstream.data.names import entry
 from occstream.data.tables import MAX_TITLE_LINES, Row, Table, text_lines
 from occstream.errors import InputError, blame
 from occstream.geometry.poses import Trajectory, unit_rotations
@@ -23,14 +24,14 @@ _MAX_SECONDS = 9 * 10**9
 
 def poses_path(folder: Path) -> Path:
     """Where a recording's poses are, or should be."""
-    found = [folder / name for name in POSE_FILES if (folder / name).exists()]
+    found = [path for name in POSE_FILES if (path := entry(folder, name)).exists()]
     if len(found) > 1:
         raise InputError(f"{folder}: has poses in both {found[0].name} and {found[1].name}; keep one")
     return found[0] if found else folder / POSE_FILES[0]
 
 
 def read_trajectory(path: Path) -> Trajectory:
-    if path.suffix == ".csv" and not _holds_tum(path):
+    if path.suffix.lower() == ".csv" and not _holds_tum(path):
         table = Table(path, POSE_COLUMNS)
         times, order = table.increasing_order()
     else:

@@ -14,19 +14,23 @@ from occstream.data.boxes import Boxes, bridging_boxes, read_boxes
 from occstream.data.frame import Frame, check_image
 from occstream.data.images import IMAGE_SUFFIXES, read_image
 from occstream.data.labels import MAX_INSTANCE_ID, Labels, check_integers, read_labels
+from occstream.data.names import entry, spelling
 from occstream.data.poses import poses_path, read_trajectory
 from occstream.data.rig import read_rig
 from occstream.data.survey import NO_CLASS, Footprint, Survey, Sweep, digest
 from occstream.data.tables import Table
-from occstream.errors import InputError, blame
+from occstream.errors import InputError, blame, warn_once
 from occstream.files import read_arrays, visible_entries
 from occstream.geometry.camera import Camera
 from occstream.geometry.poses import Pose, Trajectory, invert, transform
 
-# No camera rig runs at over 1 kHz, so closer frames mean that the unit is not nanoseconds.
-_MIN_FRAME_INTERVAL_NS = 1_000_000
+# No camera rig runs at over 400 Hz, so closer frames mean that the unit is not nanoseconds.
+_MIN_FRAME_INTERVAL_NS = 2_500_000
+_ROUNDING_NS = 10_000  # A spreadsheet keeps 15 of a timestamp's 19 digits.
+_MAX_POINTS = 1 << 23
 _CLOCK_SLACK_NS = 1_000_000_000
 _BODY_MARGIN_M = 0.2
+_OTHER_CLOCK = "no time lies near any frame's; use nanoseconds on one clock throughout"
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +50,13 @@ class _TimedFiles:
         self.times_ns = np.array(sorted(self.paths), dtype=np.int64)
 
 
+def _check_sweep_shape(name: str, shape: tuple[int, ...]) -> None:
+    if name == "points" and shape[1:] != (3,):
+        raise InputError(f"points has shape {shape}; expected N×3")
+    if shape[:1] > (_MAX_POINTS,):
+        raise InputError(f"{name} has more than the limit of {_MAX_POINTS:,} rows; thin the sweep")
+
+
 def scene_name(folder: Path) -> str:
     return Path(os.path.abspath(folder)).name  # noqa: PTH100 (a link keeps its own name)
 
@@ -54,19 +65,17 @@ class Recording(Survey):
     def __init__(self, path: Path, label_folder: Path | None = None) -> None:
         self.path, self.label_folder = path, label_folder
         self.name = scene_name(path)
-        self.rig = read_rig(path / "rig.yaml")
+        self.rig = read_rig(entry(path, "rig.yaml"))
         self.grid, self.classes, self.ego_from_lidar = self.rig.grid, self.rig.classes, self.rig.ego_from_lidar
-        folders = {folder.name: folder for folder in visible_entries(path / "images")}
-        folders = {name.lower(): folder for name, folder in folders.items()} | folders
+        folders = {folder.name: folder for folder in visible_entries(entry(path, "images")) if folder.is_dir()}
+        spelt = {name: spelling(name, folders) for name in sorted(self.rig.cameras)}
         self.image_files = {
-            name: _TimedFiles(folder, IMAGE_SUFFIXES)
-            for name in sorted(self.rig.cameras)
-            if (folder := folders.get(name) or folders.get(name.lower()))
+            name: _TimedFiles(folders[found], IMAGE_SUFFIXES)
+            for name, found in spelt.items()
+            if found in folders and (found == name or found not in spelt)
         }
-        self.unclaimed_folders = sorted(
-            {f.name for f in folders.values() if f.is_dir()} - {f.folder.name for f in self.image_files.values()}
-        )
-        self.label_files = _TimedFiles(label_folder or path / "labels", [".npz"])
+        self.unclaimed_folders = sorted(folders.keys() - spelt.values())
+        self.label_files = _TimedFiles(label_folder or entry(path, "labels"), [".npz"])
         self.timestamps_ns = self.frame_times()
         self._span_ns = self.timestamps_ns[0] - _CLOCK_SLACK_NS, self.timestamps_ns[-1] + _CLOCK_SLACK_NS
         intervals = np.diff(self.timestamps_ns)
@@ -99,7 +108,7 @@ class Recording(Survey):
 
     def fingerprint(self) -> str:
         with blame(self.poses_path, OSError):
-            sources = [path.read_bytes() for path in (self.path / "rig.yaml", self.poses_path)]
+            sources = [path.read_bytes() for path in (entry(self.path, "rig.yaml"), self.poses_path)]
         return hashlib.sha256(b"".join([super().fingerprint().encode(), *sources, *self._masks()])).hexdigest()
 
     def has_labels(self, index: int) -> bool:
@@ -112,6 +121,7 @@ class Recording(Survey):
     def points(self, index: int) -> Float[np.ndarray, "n 3"] | None:
         time = int(self.timestamps_ns[index])
         if (swept := self.nearest(self.sweep_files.times_ns, time)) is None:
+            self._warn_of_other_clock(self.sweep_files.folder, self.sweep_files.times_ns)
             return None
         sweep = self._read_sweep(swept, [])
         return transform(invert(self._pose_at(time)) @ sweep.world_from_ego, sweep.points)
@@ -119,16 +129,17 @@ class Recording(Survey):
     def boxes(self, index: int) -> Boxes:
         time = int(self.timestamps_ns[index])
         boxes = self.boxes_at(time)[0]
+        self._warn_of_other_clock(self._boxes_path, self.box_table[0])
         return boxes.moved(invert(self._pose_at(time))) if len(boxes.ids) else boxes
 
     def sweep_times_ns(self) -> Int64[np.ndarray, " sweeps"]:
         """Less those before the first pose or after the last."""
         times, (drawn, boxes) = self.sweep_files.times_ns, self.box_table
-        for path, own in ((self.sweep_files.folder, times), (self.path / "boxes.csv", drawn)):
-            if len(own) and (own[-1] < self._span_ns[0] or own[0] > self._span_ns[1]):
-                raise InputError(f"{path}: no time lies near any frame's; use nanoseconds on one clock throughout")
+        for path, own in ((self.sweep_files.folder, times), (self._boxes_path, drawn)):
+            if self._on_other_clock(own):
+                raise InputError(f"{path}: {_OTHER_CLOCK}")
         if boxes.ids.max(initial=0) > MAX_INSTANCE_ID:
-            raise InputError(f"{self.path / 'boxes.csv'}: has track {boxes.ids.max()}; keep ids to {MAX_INSTANCE_ID}")
+            raise InputError(f"{self._boxes_path}: has track {boxes.ids.max()}; keep ids to {MAX_INSTANCE_ID}")
         return times[np.array([self.trajectory.covers(time) for time in times.tolist()], bool)]
 
     def sweep_at(self, time_ns: int) -> Sweep:
@@ -159,7 +170,7 @@ class Recording(Survey):
 
     def survey_digest(self) -> str:
         times = [files.times_ns.tobytes() for files in (self.sweep_files, *self.image_files.values())]
-        tables = [self.path / name for name in ("rig.yaml", "boxes.csv", "frames.csv")]
+        tables = [entry(self.path, name) for name in ("rig.yaml", "boxes.csv", "frames.csv")]
         return digest([*times, *self._masks(), *tables, self.poses_path, *self.sweep_files.paths.values()])
 
     @cached_property
@@ -171,12 +182,10 @@ class Recording(Survey):
 
     def read_points(self, time_ns: int, optional: Sequence[str] = ()) -> tuple[Float[np.ndarray, "n 3"], np.ndarray]:
         """A sweep's finite points in the LiDAR's frame, and their classes."""
-        arrays = read_arrays(self.sweep_files.paths[time_ns], ["points"], optional)
+        arrays = read_arrays(self.sweep_files.paths[time_ns], ["points"], optional, _check_sweep_shape)
         points = arrays["points"].astype(np.float64)
         classes = arrays.get("classes", np.full(points.shape[:1], NO_CLASS, np.uint8))
         with blame(self.sweep_files.paths[time_ns]):
-            if points.shape[1:] != (3,):
-                raise InputError(f"points has shape {points.shape}; expected N×3")
             if classes.shape != points.shape[:1]:
                 raise InputError(f"classes has shape {classes.shape}; expected one for each of {len(points)} points")
             if len(given := classes[classes != NO_CLASS]):
@@ -189,12 +198,29 @@ class Recording(Survey):
         return Sweep(transform(mount, points), classes, mount[:3, 3], self._pose_at(time_ns))
 
     def frame_times(self) -> Int64[np.ndarray, " frames"]:
-        if (self.path / "frames.csv").exists():
-            return Table(self.path / "frames.csv", ["timestamp"]).increasing_order()[0]
+        if (path := entry(self.path, "frames.csv")).exists():
+            return self._unrounded(Table(path, ["timestamp"]).increasing_order()[0])
         times = max((files.times_ns for files in self.image_files.values()), key=len, default=np.zeros(0, np.int64))
         if not len(times) and not self.label_files.paths:
             raise InputError(f"{self.path}: has no frames; put images in images/<camera>/<timestamp>.jpg")
         return times if len(times) else self.label_files.times_ns
+
+    def _unrounded(self, times_ns: Int64[np.ndarray, " frames"]) -> Int64[np.ndarray, " frames"]:
+        """Labels are named by their frames' exact times, so they give back the digits that a spreadsheet dropped."""
+        exact = self.label_files.times_ns
+        if not len(exact):
+            return times_ns
+        near = exact[np.searchsorted(exact, times_ns - _ROUNDING_NS, "right").clip(max=len(exact) - 1)]
+        rounded = (np.abs(near - times_ns) < _ROUNDING_NS) & ~np.isin(times_ns, exact)
+        return np.unique(np.where(rounded, near, times_ns))
+
+    def _on_other_clock(self, times_ns: Int64[np.ndarray, " n"]) -> bool:
+        return bool(len(times_ns) and (times_ns[-1] < self._span_ns[0] or times_ns[0] > self._span_ns[1]))
+
+    def _warn_of_other_clock(self, source: Path, times_ns: Int64[np.ndarray, " n"]) -> None:
+        """Only labelling needs sweeps and boxes. Training and viewing go on without, but not in silence."""
+        if self._on_other_clock(times_ns):
+            warn_once(f"{source}: is left out, since {_OTHER_CLOCK}")
 
     def nearest(self, times_ns: Int64[np.ndarray, " n"], time_ns: int) -> int | None:
         after = int(np.searchsorted(times_ns, time_ns))
@@ -217,7 +243,7 @@ class Recording(Survey):
                 f"{self.path / 'images'}: has no images for {absent or 'any camera'}{others}; match rig.yaml's names"
             )
         for files in found.values():
-            if files.times_ns[-1] < self._span_ns[0] or files.times_ns[0] > self._span_ns[1]:
+            if self._on_other_clock(files.times_ns):
                 raise InputError(
                     f"{files.folder}: no image lies near any frame's time; use nanoseconds on one clock throughout"
                 )
@@ -231,9 +257,13 @@ class Recording(Survey):
 
     @cached_property
     def sweep_files(self) -> _TimedFiles:
-        return _TimedFiles(self.path / "lidar", [".npz"])
+        return _TimedFiles(entry(self.path, "lidar"), [".npz"])
+
+    @cached_property
+    def _boxes_path(self) -> Path:
+        return entry(self.path, "boxes.csv")
 
     @cached_property
     def box_table(self) -> tuple[Int64[np.ndarray, " n"], Boxes]:
-        path = self.path / "boxes.csv"
+        path = self._boxes_path
         return read_boxes(path, self.classes) if path.exists() else (np.zeros(0, np.int64), Boxes.none())

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
-import yaml
 
 from occstream.data.classes import CLASS_SETS, ClassSet
 from occstream.data.frame import MAX_CAMERAS
 from occstream.data.images import read_mask
-from occstream.errors import InputError, blame
+from occstream.data.yaml_files import convert, read_yaml
+from occstream.errors import InputError, blame, check_version
 from occstream.geometry.camera import Camera
 from occstream.geometry.grid import Grid
 from occstream.geometry.lens import Lens
@@ -19,8 +19,6 @@ from occstream.geometry.pinholes import check_reach
 from occstream.geometry.poses import Pose, checked_pose, rigid, unit_rotations
 
 RECORDING_VERSION = 1
-_MAX_BYTES = 1 << 20
-_MAX_NESTING = 16
 
 
 class Rig(NamedTuple):
@@ -73,6 +71,9 @@ class _Camera(_Mount):
         lens = Lens(self.distortion.model, self.distortion.coefficients) if self.distortion else None
         camera = Camera(self.width, self.height, self.fx, self.fy, self.cx, self.cy, self.pose(), lens)
         check_reach(camera)
+        # [0,25, 0,1] is a list of four whole numbers, which no calibration gives.
+        if lens and any(lens.coefficients) and not any(value % 1 for value in lens.coefficients):
+            raise InputError("its coefficients are all whole numbers; write decimals with a point")
         return replace(camera, mask=read_mask(folder / self.mask, self.width, self.height)) if self.mask else camera
 
 
@@ -91,67 +92,18 @@ class _Rig(_Section):
 
 
 def read_rig(path: Path) -> Rig:
-    with blame(path, OSError, yaml.YAMLError, msgspec.ValidationError):
-        document = _lower_keys(_read_yaml(path))
-        version = document.get("version") if isinstance(document, dict) else None
-        if version not in (None, str(RECORDING_VERSION)):
-            raise InputError(f"is format version {version}, but this occstream reads {RECORDING_VERSION}; upgrade it")
-        rig = msgspec.convert(document, _Rig, strict=False)
+    with blame(path, OSError, msgspec.ValidationError):
+        document = read_yaml(path, named="cameras")
+        # First, since a newer version may have other keys.
+        check_version(document.get("version", RECORDING_VERSION), RECORDING_VERSION)
+        rig = convert(document, _Rig)
         if len(rig.cameras) > MAX_CAMERAS:
             raise InputError(f"{len(rig.cameras)} cameras are more than the limit of {MAX_CAMERAS}")
         cameras = {}
         for name, fields in rig.cameras.items():
             with blame(f"camera {name!r}", msgspec.ValidationError):
-                cameras[name] = msgspec.convert(fields, _Camera, strict=False).camera(path.parent)
+                cameras[name] = convert(fields, _Camera).camera(path.parent)
         return Rig(cameras, rig.lidar.pose() if rig.lidar else np.eye(4), rig.grid, _class_set(rig.classes))
-
-
-def _read_yaml(path: Path) -> yaml.Node | None:
-    if path.stat().st_size > _MAX_BYTES:
-        raise InputError("is larger than the limit of 1 MiB")
-    text, depth = path.read_bytes(), 0
-    for event in yaml.parse(text, yaml.BaseLoader):
-        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-        if depth > _MAX_NESTING:
-            raise InputError(f"nests deeper than the limit of {_MAX_NESTING}")
-    return yaml.compose(text, yaml.SafeLoader)
-
-
-def _lower_keys(root: yaml.Node | None) -> Any:
-    """Plain data with scalars left as text, so that a camera named `01` or `no` keeps its name."""
-    remaining = _MAX_BYTES // 16  # Aliases can make a small file expand without bound.
-
-    def convert(node: yaml.Node, depth: int, *, names: bool = False) -> Any:
-        nonlocal remaining
-        remaining -= 1
-        if remaining < 0 or depth > _MAX_NESTING:
-            raise InputError("expands past the limits of size and nesting; remove its aliases")
-        if isinstance(node, yaml.SequenceNode):
-            return [convert(item, depth + 1) for item in node.value]
-        if isinstance(node, yaml.ScalarNode):
-            return _scalar(node)
-        inherited: dict[str, Any] = {}
-        own: dict[str, Any] = {}
-        for key_node, value in node.value:
-            key = str(key_node.value) if names else str(key_node.value).lower()
-            if key in own:
-                raise InputError(f"line {key_node.start_mark.line + 1} repeats the key {key!r}; keep one")
-            own[key] = convert(value, depth + 1, names=depth == 0 and key == "cameras")
-        merged = own.pop("<<", [])
-        for parent in reversed(merged if isinstance(merged, list) else [merged]):
-            inherited |= msgspec.convert(parent, dict)
-        return inherited | own
-
-    return convert(root, 0) if root else None
-
-
-def _scalar(node: yaml.ScalarNode) -> str | float | bool | None:
-    kind = node.tag.rsplit(":", 1)[-1]
-    if kind == "float":
-        return yaml.constructor.SafeConstructor().construct_yaml_float(node)
-    if kind == "bool":
-        return yaml.constructor.SafeConstructor().construct_yaml_bool(node)
-    return None if kind == "null" else node.value
 
 
 def _class_set(classes: str | list[str | _Class]) -> ClassSet:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from occstream.data import DEFAULT_BOX_DISTANCE_M, nuscenes, waymo
 from occstream.data.label_folder import scene_folder, use_labels
+from occstream.data.names import entry, spelling
 from occstream.data.poses import POSE_FILES
 from occstream.data.recording import Recording, scene_name
 from occstream.data.scene import Scene
@@ -51,18 +52,19 @@ def load_scenes(
             listed += recording_folders(root)
             if split is not None:
                 raise InputError(f"{root}: recordings have no split {split!r}; choose with --scenes and --frames")
-    names = [scene_name(entry) if isinstance(entry, Path) else entry.name for entry in listed]
+    names = [scene_name(each) if isinstance(each, Path) else each.name for each in listed]
+    wanted = [spelling(name, names) for name in wanted]
     for name in (name for name in wanted if name not in names):
         within, more = f" in split {split}" * bool(split), ", …" * (len(names) > 10)
         raise InputError(f"{source}: has no scene {name!r}{within}; it has {', '.join(names[:10])}{more}")
-    named = [(name, entry) for name, entry in zip(names, listed, strict=True) if not wanted or name in wanted]
+    named = [(name, each) for name, each in zip(names, listed, strict=True) if not wanted or name in wanted]
     if labels is not None:
         for name in (name for name, count in Counter(name for name, _ in named).items() if count > 1):
             raise InputError(f"{source}: two scenes are named {name}, and would share labels in {labels}; rename one")
     found = []
-    for name, entry in named:
+    for name, each in named:
         folder = None if labels is None else scene_folder(Path(labels), name, alone=len(named) == 1)
-        found.append(Recording(entry, folder) if isinstance(entry, Path) else entry)
+        found.append(Recording(each, folder) if isinstance(each, Path) else each)
         if folder:
             use_labels(found[-1], folder)
     if not (chosen := [part for scene in found if len(part := scene[frames])]):
@@ -74,9 +76,9 @@ def load_scenes(
 def recording_folders(root: Path) -> list[Path]:
     if not root.is_dir():
         raise InputError(f"{root}: is not a folder; {_LAYOUTS}")
-    if (root / "rig.yaml").exists():
+    if entry(root, "rig.yaml").exists():
         return [root]
-    folders = [path for path in visible_entries(root) if any((path / part).exists() for part in _RECORDING_PARTS)]
+    folders = [path for path in visible_entries(root) if any(entry(path, part).exists() for part in _RECORDING_PARTS)]
     if not folders:
         raise InputError(f"{root}: has no rig.yaml, nor do its folders; {_LAYOUTS}")
     return folders
