@@ -7,7 +7,8 @@ from scipy.spatial.transform import Rotation
 
 from occstream import Camera, Frame, InputError
 from occstream.data.images import resize_image
-from occstream.geometry.poses import Trajectory, transform, yaw_pose
+from occstream.geometry.grid import Grid
+from occstream.geometry.poses import Trajectory, invert, rigid, transform, yaw_pose
 from occstream.geometry.rays import cast_rays
 from occstream.geometry.visibility import visible_voxels
 from occstream.training.augmentation import random_camera, reproject
@@ -105,4 +106,28 @@ def test_a_moved_camera_sees_moved_points_in_the_same_place(seed):
     move, points = yaw_pose(random.uniform(-3, 3), random.normal(size=3)), random.uniform(3, 9, (5, 3))
     np.testing.assert_allclose(
         toy.camera(0).moved(move).project(transform(move, points))[0], toy.camera(0).project(points)[0]
+    )
+
+
+@given(seeds)
+def test_a_trajectory_meets_its_poses_and_stays_rigid_between_them_far_from_the_origin(seed):
+    random = np.random.default_rng(seed)
+    times = toy.START_NS + random.integers(1, 10**9, 4).cumsum()
+    positions, rotations = 6e6 + random.normal(size=(4, 3)), Rotation.from_quat(random.normal(size=(4, 4)))
+    path = Trajectory(times, positions, rotations)
+    for time, position, rotation in zip(times.tolist(), positions, rotations.as_matrix(), strict=True):
+        np.testing.assert_allclose(path.at(time), rigid(rotation, position), atol=1e-8, rtol=0)
+    between = path.at(int(random.integers(times[0], times[-1])))
+    np.testing.assert_allclose(invert(between) @ between, np.eye(4), atol=1e-7)
+
+
+@given(seeds)
+def test_a_point_lies_in_the_voxel_that_is_found_for_it(seed):
+    random = np.random.default_rng(seed)
+    grid = Grid(tuple(random.integers(1, 50, 3).tolist()), random.uniform(0.05, 2), tuple(random.uniform(-50, 50, 3)))
+    points = grid.origin + random.uniform(-0.2, 1.2, (50, 3)) * (grid.end - grid.origin)
+    indices, inside = grid.locate(points)
+    assert np.array_equal(inside, ((points >= grid.origin) & (points < grid.end)).all(axis=1))
+    assert np.array_equal(
+        inside, np.abs(transform(grid.ego_from_index, indices) - points).max(1) <= grid.voxel_size / 2
     )

@@ -66,9 +66,10 @@ def test_asking_for_scores_in_mid_scene_does_not_cut_the_tubes():
 
 
 KINDS, IDS = st.sampled_from([CAR, PEDESTRIAN, ROAD, FREE]), st.sampled_from([0, 1, 2, 256, 2**31 - 1])
+FRAMES = st.lists(st.lists(st.tuples(KINDS, IDS, KINDS, IDS, st.integers(0, 3)), min_size=1), min_size=1, max_size=6)
 
 
-@given(st.lists(st.lists(st.tuples(KINDS, IDS, KINDS, IDS, st.integers(0, 3)), min_size=1), min_size=1, max_size=6))
+@given(FRAMES)
 def test_aq_equals_the_formula_written_with_sets(frames):
     true, found = {}, {}
     for place, (kind, true_id, _, found_id, visible) in enumerate(voxel for frame in frames for voxel in frame):
@@ -79,6 +80,17 @@ def test_aq_equals_the_formula_written_with_sets(frames):
     true.pop(0, None), found.pop(0, None)
     total = sum(len(p & g) ** 2 / len(p | g) / len(g) for g in true.values() for p in found.values())
     assert score(frames).aq == pytest.approx(100 * total / max(len(true), 1))
+
+
+@given(FRAMES, st.sampled_from(["lags", "trackocc"]))
+def test_scores_stay_in_range_and_ignore_order_the_names_of_ids_and_hidden_voxels(frames, protocol):
+    renamed = {0: 0, 1: 2**31 - 1, 2: 1, 256: 2, 2**31 - 1: 256}
+    changed = [
+        [(*voxel[:3], renamed[voxel[3]], voxel[4]) for voxel in frame[::-1]] + [(ROAD, 0, CAR, 1, 0)]
+        for frame in frames[::-1]
+    ]
+    first, second = ((s.stq, s.aq, s.miou, s.iou) for s in (score(f, protocol=protocol) for f in (frames, changed)))
+    assert first == pytest.approx(second) and all(0 <= value <= 100 for value in first)
 
 
 def test_trackocc_ignores_free_space_and_counts_absent_classes_as_zero():
