@@ -41,12 +41,12 @@ def test_waits_are_noticed(waiting):
 
 def test_a_step_and_its_gradients_never_wait(scene):
     model = SGE(toy.MODEL, toy.GRID, toy.CLASSES)
-    state = model.empty_state(1)
+    state, recall = model.empty_state(1), model.fine.empty(1)
     for turn in turns([scene], CONFIG, 2):  # The first call may make its constants.
         ((inputs, targets),) = turn.frames
         with Waits() as waits:
             outputs, state = model(inputs, state)
-            model.panoptic(outputs, state)
+            model.panoptic(inputs, outputs, state, recall)
             sum(frame_losses(model, outputs, state, targets, state.tracks.ids, CONFIG)[0].values()).backward()
     assert waits.found == set()
 
@@ -77,7 +77,7 @@ def test_torch_compile_takes_a_step_whole(scene):
 
     def step(inputs, state):
         outputs, state = model(inputs, state)
-        return model.panoptic(outputs, state), state
+        return model.panoptic(inputs, outputs, state, model.fine.empty(1)), state
 
     ((inputs, _),) = next(iter(turns([scene], CONFIG, 1))).frames
     state = model.empty_state(1, inputs.present.shape[1])

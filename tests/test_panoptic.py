@@ -28,7 +28,7 @@ def test_a_thing_voxel_goes_to_the_seen_box_on_it_among_many():
     logits = torch.nn.functional.one_hot(torch.full((1, 13), toy.CAR), toy.FREE + 1).float()
     voxels = Voxels(SPACE.voxel_at(points), points, torch.zeros(1, 13, 1), logits)
     findings = Findings(None, None, None, boxes, None, None, torch.zeros(1, 12, 1), None)
-    semantics, instances = assemble(voxels, tracks, findings, torch.tensor([toy.CAR]), 20, toy.GRID)
+    semantics, instances, _ = assemble(voxels, tracks, findings, torch.tensor([toy.CAR]), 20, toy.GRID)
     found = instances.flatten()[voxels.places[0]].tolist()
     assert found[3] in (103, 105) and found[:3] + found[4:] == [101, 102, 103, *range(105, 113), 0]
     assert (semantics == toy.CAR).sum() == 13

@@ -20,7 +20,7 @@ def ramp():
     semantics = np.full(GRID.shape, EMPTY, np.uint8)
     for x in range(12):
         semantics[x, :, 2 + x // 2] = FLOOR
-    result = Result(semantics, np.zeros(GRID.shape, np.int32), [], None, 0, GRID, CLASSES, POSE, [])
+    result = Result(semantics, np.zeros(GRID.shape, np.int32), [], None, 0, GRID, CLASSES, POSE, [], None)
     vars(result)["observed"] = np.full(GRID.shape, 2, np.uint8)
     return result
 

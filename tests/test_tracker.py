@@ -7,7 +7,7 @@ import safetensors.torch
 import torch
 import toy
 
-from occstream import InputError, Tracker
+from occstream import Atlas, InputError, Tracker
 from occstream.geometry.poses import yaw_pose
 from occstream.metrics.stq import Scorer
 from occstream.model.inputs import make_inputs
@@ -93,10 +93,13 @@ def test_a_batch_equals_separate_runs_and_resets_one_slot_alone(tracker, scene):
         return [Sample.of(frame, None if i in opening else before[i], toy.MODEL) for i, frame in enumerate(frames)]
 
     def drive(*slots):
-        state = tracker.model.empty_state(len(slots))
+        model = tracker.model
+        state, recall = model.empty_state(len(slots)), model.fine.empty(len(slots))
         for batch in zip(*slots, strict=True):
-            outputs, state = tracker.model(make_inputs(batch, toy.MODEL), state)
-        return state._replace(snapshot=state.frames), tracker.model.panoptic(outputs, state)
+            inputs = make_inputs(batch, toy.MODEL)
+            outputs, state = model(inputs, state)
+            panoptic, recall = model.panoptic(inputs, outputs, state, recall)
+        return state._replace(snapshot=state.frames), panoptic
 
     steady, restarted = samples(list(scene[:3]), {0}), samples([only(f, "front", "left") for f in scene[3:]], {0, 1})
     together = drive(steady, restarted)
@@ -151,6 +154,44 @@ def test_backward_time_is_refused_and_edited_results_change_nothing(tracker, sce
         with pytest.raises(InputError, match="not later than"):
             tracker.step(frame)
     assert fingerprint([tracker.step(scene[2])]) == expected
+
+
+@pytest.mark.parametrize("with_atlas", [False, True])
+def test_a_resumed_stream_equals_an_unbroken_one(run, scene, tmp_path, with_atlas):
+    unbroken, resumed = (Tracker.load(run, "cpu", atlas=Atlas() if with_atlas else None) for _ in range(2))
+    play(unbroken, scene[:3])
+    unbroken.save_state(tmp_path / "s.safetensors")
+    resumed.load_state(tmp_path / "s.safetensors")
+    with pytest.raises(InputError, match="not later than"):
+        resumed.step(scene[2])
+    frames = [*scene[3:], replace(scene[0], scene="again")]
+    assert fingerprint(map(resumed.step, frames)) == fingerprint(map(unbroken.step, frames))
+
+
+def test_a_wrong_state_file_is_refused_and_changes_nothing(tracker, run, scene, tmp_path):
+    expected, path = fingerprint(play(tracker, scene[:3]))[-1:], tmp_path / "s.safetensors"
+    Tracker.load().save_state(path)
+    play(tracker, scene[:2])
+    with pytest.raises(InputError, match=r"s\.safetensors: was saved with another model"):
+        tracker.load_state(path)
+    tracker.save_state(path)
+    path.write_bytes(path.read_bytes()[:-100])
+    with pytest.raises(InputError, match=r"s\.safetensors: "):
+        tracker.load_state(path)
+    with pytest.raises(InputError, match="is not a saved stream"):
+        tracker.save_state(run / "model.safetensors")
+    assert fingerprint([tracker.step(scene[2])]) == expected
+
+
+def test_an_atlas_gives_a_wall_back_on_return_but_no_car(run, scene):
+    tracker, blind = Tracker.load(run, "cpu", atlas=Atlas()), only(scene[2])
+    cold = play(tracker, [blind])[0]
+    tracker = Tracker.load(run, "cpu", atlas=Atlas())
+    play(tracker, scene)
+    back, truth = play(tracker, [blind])[0], toy.world(2)[0]
+    assert back.remembered.sum() > 200 and not cold.remembered.any()
+    assert (back.semantics == truth)[back.remembered].mean() > 0.7
+    assert toy.CAR not in back.semantics[back.remembered]
 
 
 def test_a_callers_autocast_changes_nothing(tracker, scene):

@@ -28,7 +28,7 @@ _COVERED = 0.3
 class Result:
     semantics: UInt8[np.ndarray, "x y z"]
     instances: Int32[np.ndarray, "x y z"]
-    tracks: list[Track]  # Those seen in this frame, by id, in the world frame.
+    tracks: list[Track]  # Those that are seen or hold voxels, by id, in the world frame.
     gaussians: GaussianArrays  # The memory, in the ego frame.
     timestamp_ns: int
     grid: Grid

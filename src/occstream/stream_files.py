@@ -68,7 +68,10 @@ def load_stream(path: Path, model: SGE, atlas: Atlas | None) -> Stream:
             metadata = file.metadata() or {}
         if metadata.get(_VERSION_KEY) != str(STREAM_VERSION):
             raise InputError(f"is not a saved stream of format version {STREAM_VERSION}")
-        header, tensors = msgspec.json.decode(metadata.get("header", ""), type=_Header), safetensors.torch.load_file(path)
+        header, tensors = (
+            msgspec.json.decode(metadata.get("header", ""), type=_Header),
+            safetensors.torch.load_file(path),
+        )
         if header.model != _digest(model):
             raise InputError("was saved with another model; load it with that one")
         if "atlas.keys" in tensors and atlas is None:
@@ -87,7 +90,9 @@ def load_stream(path: Path, model: SGE, atlas: Atlas | None) -> Stream:
         atlas.replace(keys.numpy(), rows.numpy())
     loaded = filled(empty[:2], (tensors[name] for name in _named(empty)))
     state, recall = map_tensors(torch.Tensor.copy_, map_tensors(torch.Tensor.clone, empty[:2]), loaded)
-    return Stream(state, recall, header.scene and Place(header.scene, Moment(header.timestamp_ns, tensors["pose"].numpy())))
+    return Stream(
+        state, recall, header.scene and Place(header.scene, Moment(header.timestamp_ns, tensors["pose"].numpy()))
+    )
 
 
 def _named(stream: Stream) -> dict[str, torch.Tensor]:

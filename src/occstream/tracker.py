@@ -185,7 +185,7 @@ class Tracker:
         return Result(
             semantics=semantics,
             instances=instances,
-            tracks=self._seen_tracks(decoded.state.tracks, world_from_ego),
+            tracks=self._tracks(decoded.state.tracks, instances, world_from_ego),
             gaussians=GaussianArrays(*map(_array, decoded.gaussians)),
             timestamp_ns=timestamp_ns,
             grid=self.grid,
@@ -195,10 +195,13 @@ class Tracker:
             remembered=remembered,
         )
 
-    def _seen_tracks(self, tracks: Tracks, world_from_ego: Pose) -> list[Track]:
-        ids, classes, centres, sizes, headings, velocities, scores, seen = map(
-            _array, (tracks.ids, tracks.classes, *tracks.boxes, tracks.velocities, tracks.scores, tracks.seen)
+    def _tracks(self, tracks: Tracks, instances: np.ndarray, world_from_ego: Pose) -> list[Track]:
+        """Those that are seen, or hold voxels."""
+        ids, classes, scores, unseen_s, seen = map(
+            _array, (tracks.ids, tracks.classes, tracks.scores, tracks.unseen_s, tracks.seen)
         )
+        centres, sizes, headings, velocities = map(_array, (*tracks.boxes, tracks.velocities))
+        listed = seen | np.isin(ids, np.unique(instances[instances > 0]))
         yaws, velocities = np.arctan2(headings[:, 1], headings[:, 0]), np.pad(velocities, ((0, 0), (0, 1)))
         world = Boxes(ids, classes.argmax(axis=1), centres, sizes, yaws, velocities).moved(world_from_ego)
         return [
@@ -210,9 +213,10 @@ class Tracker:
                 size=tuple(sizes[slot].tolist()),
                 yaw=float(world.yaws[slot]),
                 velocity=tuple(world.velocities[slot, :2].tolist()),
+                unseen_s=float(unseen_s[slot]),
             )
             for slot in np.argsort(ids)
-            if seen[slot] and self.classes.things
+            if listed[slot] and self.classes.things
         ]
 
 

@@ -52,7 +52,7 @@ def rows(setting: Setting) -> Iterator[Row]:
     yield Row("Tracker.track, a frame", 1000 * (time.perf_counter() - start) / len(frames), "ms")
     yield peak
     tracks, occupied = np.mean(counts, axis=0).tolist()
-    yield Row("Tracks seen in a frame", tracks, "")
+    yield Row("Tracks in a frame", tracks, "")
     yield Row("Occupied voxels", 100 * occupied, "%")
 
 

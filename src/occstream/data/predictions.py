@@ -34,6 +34,7 @@ class Track(NamedTuple):
     size: tuple[float, float, float]  # Length, width, height.
     yaw: float
     velocity: tuple[float, float]  # In m/s.
+    unseen_s: float  # Above 0 while the object is hidden, and its box coasts.
 
 
 class GaussianArrays(NamedTuple):
@@ -179,12 +180,12 @@ class PredictionFolder:
                 time_ns,
                 t.id,
                 t.class_name,
-                *(f"{value:.3f}" for value in (*t.centre, *t.size, t.yaw, t.score, *t.velocity)),
+                *(f"{value:.3f}" for value in (*t.centre, *t.size, t.yaw, t.score, *t.velocity, t.unseen_s)),
             ]
             for time_ns, tracks in frames
             for t in tracks
         )
-        write_table(self.scene_folder(scene) / TRACKS_FILE, [*BOX_COLUMNS, "score", "vx", "vy"], rows)
+        write_table(self.scene_folder(scene) / TRACKS_FILE, [*BOX_COLUMNS, "score", "vx", "vy", "unseen_s"], rows)
 
 
 def _clear(folder: Path) -> None:

@@ -10,7 +10,7 @@ from occstream.model.cameras import Cameras, sample_views
 _PIXEL_STRIDE = 15
 # Errors are worked out in these units, each of which moves a typical pixel by about one.
 _SHIFT_PER_CAMERA_HEIGHT, _TURN = 0.125, 0.012
-_STEPS = (2.0, 2.0, 1.5)  # Plain Gauss-Newton steps fall short by about half on these features.
+_STEPS = (2.0, 2.0, 1.0)  # Plain Gauss-Newton steps fall short by about half on learned features.
 _OUTLIER = 0.3
 _DEPTH_PRIOR = 0.03
 _OWN_SHIFT, _OWN_TURN = 0.6, 0.22  # What the matching finds even where the poses are exact.

@@ -59,24 +59,27 @@ Restore = Callable[[Recall], Recall]
 class FineMemory(nn.Module):
     is_thing: Bool[Tensor, " classes_and_free"]
     is_movable: Bool[Tensor, " classes_and_free"]
-    movable_things: Float[Tensor, " things"]
+    thing_classes: UInt8[Tensor, " things"]
 
     def __init__(self, share: float, space: Space, classes: ClassSet) -> None:
         super().__init__()
         self.space, self.blocks, self.free = space, Blocks(space.grid), classes.free
         self.voxels = math.prod(space.grid.shape)
         self.count = max(math.ceil(share * self.voxels), 1)
-        movable_things = [float(thing in classes.movable) for thing in classes.things] or [0.0]
         self.register_buffer("is_thing", torch.tensor(classes.is_thing), persistent=False)
         self.register_buffer("is_movable", torch.tensor(classes.is_movable), persistent=False)
-        self.register_buffer("movable_things", torch.tensor(movable_things), persistent=False)
+        self.register_buffer("thing_classes", torch.tensor(classes.things or [0], dtype=torch.uint8), persistent=False)
 
     def empty(self, batch: int) -> Recall:
         zeros = self.blocks.origin.new_zeros
         return Recall(Grains.at(zeros(batch, self.count, 3)), zeros(batch, self.blocks.count))
 
     def move(
-        self, recall: Recall, current_from_previous: Float[Tensor, "b 4 4"], elapsed_s: Float[Tensor, " b"], tracks: Tracks
+        self,
+        recall: Recall,
+        current_from_previous: Float[Tensor, "b 4 4"],
+        elapsed_s: Float[Tensor, " b"],
+        tracks: Tracks,
     ) -> Recall:
         """Grains follow the ego motion and their track. Those of a mover that is lost would be a trail, so they go."""
         grains, movers = recall.grains, self._movers(tracks)
@@ -104,9 +107,12 @@ class FineMemory(nn.Module):
     def _movers(self, tracks: Tracks) -> Tracks:
         """The tracks, with zero velocity where they stand, and an empty slot first."""
         least = (_MOVING_LENGTHS * tracks.boxes.sizes[..., 0]).clamp(*_MOVING_M_PER_S)
-        moves = (tracks.velocities.norm(dim=-1) > least) * self.movable_things[tracks.classes.argmax(dim=-1)]
+        moves = (tracks.velocities.norm(dim=-1) > least) & self.is_movable[self._classes(tracks).long()]
         tracks = tracks._replace(velocities=tracks.velocities * moves[..., None])
         return map_tensors(lambda values: torch.cat([torch.zeros_like(values[:, :1]), values], dim=1), tracks)
+
+    def _classes(self, tracks: Tracks) -> UInt8[Tensor, "b slots"]:
+        return self.thing_classes[tracks.classes.argmax(dim=-1)]
 
     def _refill(
         self, grains: Grains, voxels: Voxels, evidence: Float[Tensor, "b p"], volume: Float[Tensor, "b voxels+1"]
@@ -140,8 +146,8 @@ class FineMemory(nn.Module):
         classes, ids = take_all((now.semantics.flatten(1), now.instances.flatten(1)), places.clamp(max=self.voxels - 1))
         occupied, weights = classes != self.free, trust.added_to(grains.weights)
         ids = torch.where(ids > 0, ids, grains.ids)
-        moving = (movers.velocities != 0).any(dim=-1)
-        moving, followed = take_all((moving, moving & movers.seen), _slots(ids, movers))
+        slots, moving = _slots(ids, movers), (movers.velocities != 0).any(dim=-1)
+        moving, followed, kinds = take_all((moving, moving & movers.seen, self._classes(movers)), slots)
         cleared = _CLEARING * trust.seen_through * self.is_movable[grains.classes.long()]
         # A mover in sight is where this frame has it.
         gain = torch.maximum(torch.maximum(trust.weight / weights, cleared), followed.float())
@@ -149,10 +155,11 @@ class FineMemory(nn.Module):
         vote = gain * evidence * occupied
         lead = (1 - gain) * grains.lead + torch.where(classes == grains.classes, vote, -vote)
         classes = torch.where(lead < 0, classes, grains.classes)
-        is_thing = self.is_thing[classes.long()]
+        tracked = self.is_thing[classes.long()] & (slots > 0)
+        classes = torch.where(tracked, kinds, classes)
         blended = torch.lerp(grains.evidence, evidence, gain) * (places < self.voxels)
         seen = grains.seen | (occupied & (trust.visible > 0.5))
-        return Grains(grains.centres, blended, weights, classes, lead.abs(), ids * is_thing, moving & is_thing, seen)
+        return Grains(grains.centres, blended, weights, classes, lead.abs(), ids * tracked, moving & tracked, seen)
 
     def _draw(self, grains: Grains, places: Int64[Tensor, "b n"]) -> Panoptic:
         places = torch.where(grains.evidence > SHOWN, places, self.voxels)

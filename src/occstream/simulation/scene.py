@@ -59,9 +59,9 @@ class SimulatedScene(Scene):
         self.timestamps_ns = START_NS + np.round(times_s * 1e3).astype(np.int64) * 10**6
         self._seed = list(seed)
         for_world, for_look, for_rig = np.random.default_rng(self._seed).spawn(3)
-        self.world, self._look = World(for_world, times_s[-1], wild), random_look(for_look)
+        self.world, self.look = World(for_world, times_s[-1], wild), random_look(for_look)
         if wild:
-            self._look = wild_look(for_look, self._look, photo)
+            self.look = wild_look(for_look, self.look, photo)
         self.rig = random_rig(for_rig, image_width, lens, varied=varied)
         self._rays = {name: each.rays().reshape(each.height, each.width, 3) for name, each in self.rig.cameras.items()}
         self._latest: Drawn | None = None
@@ -117,7 +117,7 @@ class SimulatedScene(Scene):
     def _draw(self, time_ns: int) -> Drawn:
         world, pose = self.world, self.pose_at(time_ns)
         solids = solids_at(world, _seconds(time_ns))
-        shadows = cast_shadows(solids, self._look, pose[:3, 3])
+        shadows = cast_shadows(solids, self.look, pose[:3, 3])
         fired = {name: self.pose_at(time_ns + delay) for name, delay in self.rig.delays_ns.items()}
 
         def photograph(numbered: tuple[int, str]) -> tuple[Image, np.ndarray]:
@@ -128,12 +128,12 @@ class SimulatedScene(Scene):
                 self._rays[name] @ fired[name][:3, :3].T,
             )
             found = cast(then, world.ground, origin, rays)
-            radiance = shade(found, origin, rays, then, world.parts, world.ground, self._look, shadows)
+            radiance = shade(found, origin, rays, then, world.parts, world.ground, self.look, shadows)
             if (mask := self.rig.cameras[name].mask) is not None:
                 radiance[~mask], found.distance[~mask] = _BODY_RADIANCE, np.inf
             distance, rays = (values[1::_DEPTH_STRIDE, 1::_DEPTH_STRIDE] for values in (found.distance, rays))
             points = origin + rays[distance < RANGE_M] * distance[distance < RANGE_M, None]
-            return develop(radiance, self._look, np.random.default_rng([*self._seed, time_ns, number])), points
+            return develop(radiance, self.look, np.random.default_rng([*self._seed, time_ns, number])), points
 
         images, points = zip(*ahead(photograph, enumerate(fired)), strict=True)
         frame = Frame(

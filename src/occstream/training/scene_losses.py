@@ -40,7 +40,7 @@ def stereo_matching(views: Views, pixels: PixelTargets, weights: Float[Tensor, "
     """Cross-entropy against the two candidates around the true depth. Without it, matching is slow to start."""
     if views.matching is None:
         return weights.new_zeros(())
-    log_depths, logits, seen = views.matching
+    log_depths, logits, seen, _ = views.matching
     true = views.cameras.project(pixels.points)[2].clamp(min=0.1).log().flatten(1)[:, None]
     shares = (1 - (true - log_depths).abs() / (log_depths[:, 1:2] - log_depths[:, :1])).clamp(min=0)
     return weighted_mean(-logits.log_softmax(dim=1), shares * seen * (weights * pixels.has_point).flatten(1)[:, None])
