@@ -30,8 +30,9 @@ _MASK_TINT = 90, 0, 90
 
 
 class Board:
-    def __init__(self, scene: Scene, predictions: PredictionFolder | None) -> None:
-        self._scene, self._predictions = scene, predictions
+    def __init__(self, scene: Scene, predictions: PredictionFolder | None, start_ns: int) -> None:
+        """The caption counts time from `start_ns`."""
+        self._scene, self._predictions, self._start_ns = scene, predictions, start_ns
         self._panels = ["Prediction"] * bool(predictions)
         if any(map(scene.has_labels, range(len(scene)))):
             self._panels.append("Labels")
@@ -56,7 +57,7 @@ class Board:
                 area[:] = panel
             area[:, :3] = 0
             _write(area, title if panel is not None else f"{title}: none for this frame", 14, 26, 0.7)
-        seconds = (scene.timestamps_ns[index] - scene.timestamps_ns[0]) * 1e-9
+        seconds = (scene.timestamps_ns[index] - self._start_ns) * 1e-9
         _write(picture, f"{scene.name}   {seconds:.1f} s   frame {scene.frame_name(index)}", 14, HEIGHT - 12)
         return picture
 

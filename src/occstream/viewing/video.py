@@ -22,14 +22,16 @@ def view(scenes: Sequence[Scene], predictions: Path | None, out: Path, report: R
     """An .mp4 or .gif plays the scenes one after another, in real time. A .png shows the last frame."""
     suffix, folder = out.suffix.lower(), open_predictions(predictions) if predictions else None
     check_signed(out, "view")
-    scenes = [scenes[-1][-1:]] if suffix == ".png" else scenes
+    starts_ns = [int(scene.timestamps_ns[0]) for scene in scenes]
+    if suffix == ".png":
+        scenes, starts_ns = [scenes[-1][-1:]], starts_ns[-1:]
     if folder:
         folder.check_covers(scenes)
 
     def pictures() -> Iterator[Image]:
         done, total = 0, sum(map(len, scenes))
-        for scene in scenes:
-            for picture in ahead(Board(scene, folder).draw, range(len(scene))):
+        for scene, start_ns in zip(scenes, starts_ns, strict=True):
+            for picture in ahead(Board(scene, folder, start_ns).draw, range(len(scene))):
                 done += 1
                 report(done / total, scene.name)
                 yield picture
@@ -53,7 +55,8 @@ def _encode(pictures: Iterable[Image], path: Path, rate: int, *, gif: bool) -> N
             "gif" if gif else "h264", rate, {} if gif else {"preset": "superfast", "crf": "20"}
         )
         assert isinstance(stream, av.VideoStream)
-        stream.width, stream.height, stream.pix_fmt = WIDTH, HEIGHT, "pal8" if gif else "yuv420p"
+        codec = stream.codec_context
+        codec.width, codec.height, codec.pix_fmt = WIDTH, HEIGHT, "pal8" if gif else "yuv420p"
         palette = _palette_filter(rate) if gif else None
         for number, picture in enumerate(pictures):
             # OpenCV converts to YUV six times as fast as FFmpeg.
