@@ -1,6 +1,8 @@
 """Atomic writes and bounded reads of array archives."""
 
+import errno
 import os
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,6 +16,8 @@ from occstream.errors import InputError, blame
 
 MAX_ARRAY_BYTES = 1 << 29
 
+_PARTIAL = re.compile(r"\..+\.\d+\.partial(\.\w+)?")
+
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
@@ -21,10 +25,30 @@ def atomic(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.stem}.{os.getpid()}.partial{path.suffix}")
     try:
-        yield partial
-        partial.replace(path)
+        with writing_to(path, partial):
+            yield partial
+            partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def writing_to(path: Path, partial: Path | None = None) -> Iterator[None]:
+    """Name `path` when room runs out. The system names no file then, or only the hidden `partial` one."""
+    try:
+        yield
+    except OSError as error:
+        hidden = not error.filename or (partial and Path(error.filename).absolute().is_relative_to(partial.absolute()))
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) and hidden:
+            raise OSError(error.errno, error.strerror, str(path)) from error
+        raise
+
+
+def remove_partials(folder: Path) -> None:
+    """Remove what `atomic` left when its process was killed. No other process may be writing in the folder."""
+    for path in folder.glob(".*.partial*"):
+        if _PARTIAL.fullmatch(path.name):
+            path.unlink(missing_ok=True)
 
 
 def write_bytes(path: Path, content: bytes) -> None:

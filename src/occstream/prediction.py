@@ -2,12 +2,14 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 import torch
 
 from occstream.data.predictions import ModelName, PredictionFolder, Track
 from occstream.data.scene import Scene
+from occstream.folders import claimed
 from occstream.model.files import model_digest, model_path
 from occstream.progress import Report, silent
 from occstream.ranks import ALONE, Rank
@@ -38,12 +40,18 @@ def predict(
     if other := next((s for s in scenes if (s.grid, s.classes) != (tracker.grid, tracker.classes)), None):
         log.warning("%s: names another grid or other classes than the model's, which the predictions keep", other.path)
     name = ModelName(path.name, model_digest(path))
-    folder.open_for(scenes, tracker.grid, tracker.classes, name, overwrite=overwrite, leads=rank.index == 0)
-    # A scene's ids and memory depend on all its frames so far, so an unfinished one starts again.
-    pending = [scene for scene in rank.share(scenes) if overwrite or not folder.is_complete(scene)]
-    for scene in pending:
-        folder.clear(scene)
-    done, total = 0, sum(map(len, pending))
+    with claimed(folder.root) if rank.index == 0 else nullcontext():
+        folder.open_for(scenes, tracker.grid, tracker.classes, name, overwrite=overwrite, leads=rank.index == 0)
+        # A scene's ids and memory depend on all its frames so far, so an unfinished one starts again.
+        pending = [scene for scene in rank.share(scenes) if overwrite or not folder.is_complete(scene)]
+        for scene in pending:
+            folder.clear(scene)
+        _track_into(folder, pending, tracker, report)
+    return pending
+
+
+def _track_into(folder: PredictionFolder, scenes: Sequence[Scene], tracker: Tracker, report: Report) -> None:
+    done, total = 0, sum(map(len, scenes))
 
     def track(scene: Scene) -> Iterator[tuple[int, list[Track]]]:
         nonlocal done
@@ -59,6 +67,5 @@ def predict(
             report(done / total, scene.name)
             yield result.timestamp_ns, result.tracks
 
-    for scene in pending:
+    for scene in scenes:
         folder.write_tracks(scene, track(scene))
-    return pending

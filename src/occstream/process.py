@@ -3,7 +3,9 @@
 import ctypes
 import gc
 import platform
-from collections.abc import Iterator
+import signal
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -26,3 +28,32 @@ def lasting_objects() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+
+
+@contextmanager
+def interruptible(received: list[int]) -> Iterator[None]:
+    """Ctrl-C and SIGTERM end the block with `KeyboardInterrupt`, so that it clears up. They are added to `received`."""
+
+    def interrupt(number: int, frame: object) -> None:
+        received.append(number)
+        raise KeyboardInterrupt
+
+    try:
+        with on_stop_signals(interrupt):
+            yield
+    except (Exception, SystemExit) as error:
+        if received:  # Numba, Lightning and half-done imports turn an interrupt into errors of their own.
+            raise KeyboardInterrupt from error
+        raise
+
+
+@contextmanager
+def on_stop_signals(handler: Callable[[int, object], None]) -> Iterator[None]:
+    """Handle Ctrl-C and SIGTERM, where this thread may."""
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, handler) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, old in before.items():
+            signal.signal(number, old)

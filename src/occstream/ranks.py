@@ -2,7 +2,8 @@
 
 import os
 import shutil
-from collections.abc import Sequence, Sized
+from collections.abc import Callable, Sequence, Sized
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -68,8 +69,19 @@ class Exchange:
             raise InputError(f"{folder.parent}: {error.strerror}; the processes need a folder to write to") from error
         (folder / str(rank.index)).unlink(missing_ok=True)
 
-    def hand_in(self, part: bytes) -> list[bytes] | None:
-        """All parts, for the last process to hand in its own."""
+    def gather(self, work: Callable[[], bytes]) -> list[bytes] | None:
+        """All processes' work, for the last to finish. One that fails leaves an empty part, so the last clears up."""
+        try:
+            parts = self._hand_in(work())
+        except BaseException:
+            with suppress(OSError):
+                self._hand_in(b"")
+            raise
+        if parts and not all(parts):
+            raise InputError(f"process {parts.index(b'') + 1} of {len(parts)} failed; see its message")
+        return parts
+
+    def _hand_in(self, part: bytes) -> list[bytes] | None:
         write_bytes(self._folder / str(self._rank.index), part)
         names = [str(index) for index in range(self._rank.count)]
         if not all((self._folder / name).exists() for name in names):

@@ -1,6 +1,5 @@
 """One pass over a bag finds the rig, and a second writes the recording."""
 
-import tempfile
 from array import array
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
@@ -21,6 +20,7 @@ from occstream.bags.topics import CameraTopics, choose, choose_cameras
 from occstream.bags.transforms import Tree
 from occstream.data.writing import write_rig
 from occstream.errors import InputError, blame
+from occstream.folders import atomic_folder
 from occstream.geometry.camera import Camera
 from occstream.geometry.poses import invert, rigid
 from occstream.progress import Report, silent
@@ -69,16 +69,11 @@ def import_bag(paths: Sequence[Path], out: Path, choices: Choices, report: Repor
         height, known = base_height(tree, base, mounts, sweeps, base_from_lidar, choices.base_height)
         ego_from_base = rigid(np.eye(3), (0, 0, height))
         cameras = {name: camera.moved(ego_from_base) for name, camera in cameras.items()}
-        out = out.resolve()
-        out.parent.mkdir(parents=True, exist_ok=True)
-        # Built under a hidden name, so that a part of a recording is never taken for the whole.
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=out.parent) as hidden:
-            folder = Path(hidden) / out.name
+        with atomic_folder(out.resolve()) as folder:
             _copy(bag, streams, motion, folder, report)
             sensed_ns = np.concatenate([stream.written_ns for stream in streams.values()])
             poses = motion.write(folder / "poses.csv", invert(ego_from_base), sensed_ns)
             write_rig(folder / "rig.yaml", cameras, ego_from_base @ base_from_lidar if lidar else np.eye(4))
-            folder.replace(out)
     for topic, stream in streams.items():
         left_out += [f"{count} of {topic}: {cause}" for cause, count in stream.skipped.items()]
     return [

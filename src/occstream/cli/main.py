@@ -1,11 +1,14 @@
 """Choosing a command, and turning a user's mistake into a short message."""
 
+import errno
+import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 from importlib.metadata import version
 
 from occstream.errors import InputError
+from occstream.process import interruptible
 
 COMMANDS = {
     "demo": "Simulate a drive, track it, score it and write a video.",
@@ -37,12 +40,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
         return
     if name not in COMMANDS:
         sys.exit(f"occstream: there is no command {name!r}; choose from {', '.join(COMMANDS)}")
+    signals: list[int] = []
     try:
-        import_module(f"occstream.cli.{name}").run(rest)
+        with interruptible(signals):
+            import_module(f"occstream.cli.{name}").run(rest)
     except InputError as error:
         sys.exit(f"occstream {name}: {error}")
     except OSError as error:
-        sys.exit(f"occstream {name}: {f'{error.filename}: {error.strerror}' if error.filename else error}")
+        cause = f"{error.filename}: {error.strerror}" if error.filename else error
+        remedy = "; make room, and run the same command again" * (error.errno in (errno.ENOSPC, errno.EDQUOT))
+        sys.exit(f"occstream {name}: {cause}{remedy}")
     except KeyboardInterrupt as interrupt:
         print(f"occstream {name}: interrupted", *interrupt.args, sep="; ", file=sys.stderr)
-        sys.exit(130)
+        sys.exit(128 + (signals[0] if signals else signal.SIGINT))

@@ -16,13 +16,13 @@ from occstream.data.labels import read_voxels
 from occstream.data.scene import Scene
 from occstream.data.writing import write_table
 from occstream.errors import InputError, blame
-from occstream.files import read_arrays, visible_entries, write_arrays, write_json
+from occstream.files import read_arrays, remove_partials, visible_entries, write_arrays, write_json
 from occstream.geometry.grid import Grid
 
 PREDICTIONS_VERSION = 1
 META_FILE, TRACKS_FILE = "meta.json", "tracks.csv"
-# Frames are named by a number or a nuScenes token. A killed process leaves its half-written files too.
-_OUR_FILES = re.compile(r"(\d+|[0-9a-f]{32})\.npz|tracks\.csv|\.\w+\.\d+\.partial\.(npz|csv)")
+# Frames are named by a number or a nuScenes token.
+_OUR_FILES = re.compile(r"(\d+|[0-9a-f]{32})\.npz|tracks\.csv")
 _WAIT_S, _POLL_S = 600, 0.2
 
 
@@ -125,6 +125,7 @@ class PredictionFolder:
         wanted = Meta(PREDICTIONS_VERSION, grid, classes, model, fingerprints, self.format)
         old, stale = self._survey(wanted, overwrite=overwrite)
         if leads:
+            remove_partials(self.root)
             for folder in (path for path in visible_entries(self.root) if path.name in stale):
                 _clear(folder)
             kept = {name: mark for name, mark in (old.scenes if old else {}).items() if name not in stale}
@@ -192,6 +193,7 @@ def _clear(folder: Path) -> None:
         return
     if folder.is_symlink():
         raise InputError(f"{folder}: is a link, through which nothing is replaced; remove it or choose another --out")
+    remove_partials(folder)
     for path in [path for path in folder.iterdir() if _OUR_FILES.fullmatch(path.name)]:
         path.unlink()
     if not any(folder.iterdir()):

@@ -1,6 +1,7 @@
 """Labelling whole scenes into a folder."""
 
 import logging
+import os
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -14,11 +15,14 @@ from occstream.data.labels import Labels
 from occstream.data.scene import Scene
 from occstream.data.survey import Survey
 from occstream.errors import InputError, blame
-from occstream.files import visible_entries, write_arrays, write_bytes, write_json
+from occstream.files import remove_partials, visible_entries, write_arrays, write_bytes, write_json
+from occstream.folders import claimed
 from occstream.labelling.clouds import Cloud, ground_and_other, prepare
 from occstream.labelling.voxels import frame_labels
 from occstream.progress import Report, silent
 from occstream.threads import ahead
+
+_UNFINISHED_NOTE = "`occstream label` has not finished here. Run it again. It was asked for these files:"
 
 log = logging.getLogger(__name__)
 
@@ -35,25 +39,50 @@ class Summary:
 
 def label(scenes: Sequence[Scene], out: Path, settings: Settings = Settings(), report: Report = silent) -> Summary:  # noqa: B008
     """Write the labels that `out` lacks, and replace none. They are the same whichever other frames are chosen."""
-    surveys, summary = _surveys(scenes, settings), Summary()
-    _check_root(out, settings)
+    surveys = _surveys(scenes, settings)
+    with claimed(out):
+        _check_root(out, settings)
+        # A run with other scenes or frames must not make an interrupted one look finished.
+        asked = sorted({*_asked_before(out), *(name for scene in surveys for name in _file_names(scene))})
+        summary = _write_missing(surveys, out, settings, asked, report)
+        if missing := [name for name in asked if not (out / name).exists()]:
+            log.warning("%s: stays, since an interrupted run lacks %d labels", out / UNFINISHED_FILE, len(missing))
+        else:
+            (out / UNFINISHED_FILE).unlink(missing_ok=True)
+    return summary
+
+
+def _file_names(scene: Scene) -> list[str]:
+    return [f"{scene.name}/{scene.frame_name(index)}.npz" for index in range(len(scene))]
+
+
+def _asked_before(out: Path) -> list[str]:
+    marker = out / UNFINISHED_FILE
+    return [os.fsdecode(line) for line in marker.read_bytes().splitlines()[1:]] if marker.exists() else []
+
+
+def _write_missing(
+    surveys: Sequence[Survey], out: Path, settings: Settings, asked: Sequence[str], report: Report
+) -> Summary:
     stamps = {scene.name: _checked_stamp(scene, out, settings) for scene in surveys if (out / scene.name).exists()}
-    total = sum(map(len, surveys))
+    for folder in (out, *(out / name for name in stamps)):
+        remove_partials(folder)
+    summary, total = Summary(), sum(map(len, surveys))
     for scene in surveys:
-        paths = [out / scene.name / f"{scene.frame_name(index)}.npz" for index in range(len(scene))]
+        paths = [out / name for name in _file_names(scene)]
         pending = [index for index, path in enumerate(paths) if not path.exists()]
         summary.kept += len(paths) - len(pending)
         made = ahead(partial(_label_frame, scene), _windows(scene, pending, settings, summary))
         for index, labels in zip(pending, made, strict=True):
             if index == pending[0]:  # Only now, so that a plain mistake leaves nothing behind.
                 stamp = stamps.get(scene.name) or _checked_stamp(scene, out, settings)
-                write_bytes(out / UNFINISHED_FILE, b"`occstream label` has not finished here. Run it again.\n")
+                if not summary.written:
+                    write_bytes(out / UNFINISHED_FILE, os.fsencode("\n".join([_UNFINISHED_NOTE, *asked, ""])))
                 write_json(out / scene.name / STAMP_FILE, stamp)
             masks = {name: getattr(labels, name).view(np.uint8) for name in ("mask_camera", "mask_lidar")}
             write_arrays(paths[index], labels._asdict() | masks)
             summary.written, summary.blind = summary.written + 1, summary.blind + (not labels.mask_camera.any())
             report((summary.written + summary.kept) / total, scene.name)
-    (out / UNFINISHED_FILE).unlink(missing_ok=True)
     return summary
 
 
@@ -110,8 +139,6 @@ def _surveys(scenes: Sequence[Scene], settings: Settings) -> list[Survey]:
 
 
 def _check_root(out: Path, settings: Settings) -> None:
-    if out.is_file():
-        raise InputError(f"{out}: is a file; choose a folder as --out")
     for entry in (entry for entry in visible_entries(out) if entry.name != UNFINISHED_FILE):
         stamp = read_stamp(entry)
         if not stamp and (not entry.is_dir() or visible_entries(entry)):

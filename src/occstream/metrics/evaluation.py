@@ -70,7 +70,7 @@ class Job:
         if rank.count == 1:
             return self.summarise(self.tally(self.scenes, report))
         exchange = Exchange(shared_folder / f".scoring-{self._stamp(rank)}", rank)
-        parts = exchange.hand_in(msgspec.json.encode(self.tally(rank.share(self.scenes), report)))
+        parts = exchange.gather(lambda: msgspec.json.encode(self.tally(rank.share(self.scenes), report)))
         if parts is None:
             return None
         return self.summarise([scene for part in parts for scene in msgspec.json.decode(part, type=list[SceneTally])])

@@ -1,6 +1,5 @@
 """Storing simulated drives as ordinary recordings."""
 
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import numpy as np
 from occstream.data.writing import write_boxes, write_image, write_poses, write_rig, write_table
 from occstream.errors import InputError
 from occstream.files import write_arrays
+from occstream.folders import atomic_folder
 from occstream.progress import Report, silent
 from occstream.simulation.rigs import LensKind
 from occstream.simulation.scene import EGO_FROM_LIDAR, SimulatedScene
@@ -54,14 +54,11 @@ def simulate(
             varied=varied,
             lens=lens,
         )
-        # Built under a hidden name, so that a part of a scene is never taken for the whole.
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=out) as hidden:
-            partial = Path(hidden) / folder.name
+        with atomic_folder(folder) as partial:
             for done in _write_frames(scene, partial):
                 report((index + done / length) / count, folder.name)
             _write_tables(scene, partial)
             (partial / _STAMP_FILE).write_bytes(stamp)
-            partial.rename(folder)
     return folders
 
 

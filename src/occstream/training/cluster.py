@@ -1,6 +1,8 @@
 """Training in the processes that torchrun or srun started, one to a device."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import torch
@@ -31,6 +33,21 @@ def trainer_settings(rank: Rank, device: torch.device) -> dict[str, Any]:
         )
     strategy = DDPStrategy(cluster_environment=environment, broadcast_buffers=False)
     return {"accelerator": device.type, "devices": local, "num_nodes": rank.count // local, "strategy": strategy}
+
+
+@contextmanager
+def lost_peers(rank: Rank) -> Iterator[None]:
+    """When a process dies, the others fail at their next exchange. That is no fault of theirs."""
+    try:
+        yield
+    except RuntimeError as error:
+        # Gloo's errors have no class of their own.
+        if rank.count == 1 or not (isinstance(error, torch.distributed.DistError) or "gloo" in str(error).lower()):
+            raise
+        raise InputError(
+            f"{str(rank).lower()} has lost touch with another ({str(error).splitlines()[0][:200]}); "
+            "the same command resumes from the last checkpoint"
+        ) from error
 
 
 def gathered(own: Value) -> list[Value]:

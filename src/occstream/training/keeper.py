@@ -1,17 +1,20 @@
 """Reporting, logging, validating and saving while a run goes on."""
 
+import io
 import math
-import signal
-import threading
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from occstream.data.scene import Scene
-from occstream.files import atomic
+from occstream.files import write_bytes
 from occstream.model.files import MODEL_FILE, save_model
+from occstream.process import on_stop_signals
 from occstream.progress import Report
 from occstream.ranks import Rank
 from occstream.training.loop import Training
@@ -21,13 +24,22 @@ CHECKPOINT_FILE = "checkpoint.ckpt"
 _LOG_EVERY_STEPS = 20
 
 
+class CheckpointWriter(TorchCheckpointIO):
+    """Lightning's own goes through the system's temporary folder, which may be small, and where a kill leaves it."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None) -> None:
+        content = io.BytesIO()  # On a file, PyTorch hides a full disk behind an error of its own.
+        torch.save(checkpoint, content)
+        write_bytes(Path(path), content.getvalue())
+
+
 class Keeper(Callback):
     """Stands in for Lightning's own bar, validation and checkpoints, which count in epochs."""
 
     def __init__(self, out: Path, validation: Sequence[Scene], report: Report) -> None:
         self._out, self._validation, self._report = out, validation, report
         self._recent: list[dict[str, float]] = []
-        self._handlers: dict[signal.Signals, Any] = {}
+        self._handlers = ExitStack()
         self._loss, self._saved_s, self._validated = math.nan, 0.0, 0
         self.scores: dict[str, float] = {}
 
@@ -39,16 +51,15 @@ class Keeper(Callback):
         def stop_soon(number: int, frame: object) -> None:
             training.stop_asked = True
 
-        if threading.current_thread() is threading.main_thread():
-            self._handlers = {number: signal.signal(number, stop_soon) for number in (signal.SIGINT, signal.SIGTERM)}
+        self._handlers.enter_context(on_stop_signals(stop_soon))
 
     def on_train_end(self, trainer: Trainer, training: LightningModule) -> None:
         assert isinstance(training, Training)
         self._save(trainer, training)
-        self._restore_handlers()
+        self._handlers.close()
 
     def on_exception(self, trainer: Trainer, training: LightningModule, exception: BaseException) -> None:
-        self._restore_handlers()
+        self._handlers.close()
 
     def on_train_batch_end(
         self, trainer: Trainer, training: LightningModule, outputs: Any, batch: Any, batch_idx: int
@@ -69,19 +80,12 @@ class Keeper(Callback):
         if training.seconds_done - self._saved_s > 60 * training.config.checkpoint_minutes:
             self._save(trainer, training)
 
-    def _restore_handlers(self) -> None:
-        for number, handler in self._handlers.items():
-            signal.signal(number, handler)
-
     def _save(self, trainer: Trainer, training: Training) -> None:
         """Every process adds its streams, and the first one writes."""
         self._saved_s = training.seconds_done
-        if not trainer.is_global_zero:
-            trainer.save_checkpoint(self._out / CHECKPOINT_FILE, weights_only=False)
-            return
-        with atomic(self._out / CHECKPOINT_FILE) as partial:
-            trainer.save_checkpoint(partial, weights_only=False)
-        save_model(training.best_model, self._out / MODEL_FILE)
+        trainer.save_checkpoint(self._out / CHECKPOINT_FILE, weights_only=False)
+        if trainer.is_global_zero:
+            save_model(training.best_model, self._out / MODEL_FILE)
 
 
 def _validations_due(training: Training) -> int:

@@ -23,7 +23,7 @@ from occstream.data.label_folder import layout_difference
 from occstream.data.labels import Labels
 from occstream.data.predictions import GaussianArrays, PredictionFolder
 from occstream.data.scene import Scene
-from occstream.errors import InputError, blame
+from occstream.errors import InputError
 from occstream.files import atomic
 from occstream.geometry.camera import Camera
 from occstream.geometry.grid import Grid
@@ -69,8 +69,7 @@ def write_recording(
                 report(done / total, scene.name)
                 if copying.done():
                     break
-        with blame(out, OSError):
-            copying.result()
+        copying.result()
 
 
 def stream_recording(scene: Scene, folders: Sequence[PredictionFolder]) -> Iterator[bytes]:
