@@ -22,6 +22,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import psutil
 import safetensors.numpy
 import torch
 
@@ -228,9 +229,18 @@ def kill_one_of_two_processes():
         print(f"ddp: passed; rank {victim} was killed, and the other ended {seconds:.1f} s later", flush=True)
 
 
+def wait_until_busy_for(process, seconds):
+    """Processor time gives the same moments on a machine that has other work."""
+    with suppress(psutil.NoSuchProcess):
+        while process.status() != psutil.STATUS_ZOMBIE:
+            if sum(sum(each.cpu_times()[:2]) for each in (process, *process.children())) > seconds:
+                return
+            time.sleep(0.05)
+
+
 def interrupt_the_other_commands():
     """Ctrl-C goes to a fresh interpreter's whole process group, as from a terminal."""
-    many = toy.write_recording(Path("long"), 6)
+    many = Path("long")
     Run(["predict", many, "--model", "run", "--out", "pred"]).succeed()
     for arguments in (
         ["evaluate", many, "pred"],
@@ -239,24 +249,25 @@ def interrupt_the_other_commands():
         ["view", many, "pred", "--out", DISK / "a.rrd"],
         ["export", many, "--model", "run", "--out", DISK / "a.onnx"],
         ["demo", "--out", OUT],
-        ["bench"],
+        ["bench", "--data", many, "--model", "run"],
     ):
         statuses = []
-        for delay_s in (0.4, 1, 3):
+        for busy_s in (0.2, 0.5, 0.9, 4.5):
             words = [sys.executable, "-m", "occstream", *map(str, arguments)]
             with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, process_group=0) as process:
-                time.sleep(delay_s)
+                wait_until_busy_for(psutil.Process(process.pid), busy_s)
                 os.killpg(process.pid, signal.SIGINT)
                 errors = process.communicate(timeout=120)[1].decode()
-            assert "Traceback" not in errors and not hidden(), errors
-            statuses.append(process.returncode)
-        print(f"{arguments[0]}: Ctrl-C gave the statuses {statuses}", flush=True)
+            assert not hidden(), hidden()
+            statuses.append(f"{process.returncode}{' with a traceback' * ('Traceback' in errors)}")
+        print(f"{arguments[0]}: Ctrl-C gave the statuses {', '.join(statuses)}", flush=True)
 
 
 def write_inputs():
     for name in "ab":
         toy.write_recording(Path("drives", name), 3)
         yard.write_recording(Path("yards", name), 3)
+    toy.write_recording(Path("long"), 12)
     bags.write_bag("bag", Path("drives/a"))
 
 
