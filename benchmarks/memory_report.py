@@ -17,19 +17,17 @@ def report(results, protocol, picture):
         )
         return stq_figures(tally, protocol) if part in ("visible", "hidden") else tally
 
-    shares = {}
-    print(
-        "Row | Scenes | STQ | Less the default's [95%] | Hidden IoU | Hidden mIoU | Flicker | Movers' AQ | Trails | Ids kept"
-    )
+    print("Row | Scenes | STQ | Less the default's | Hidden IoU, mIoU | Flicker | Movers' AQ | Trails | Ids kept")
     for name in (name for name in results if name not in PAIRS):
         count = len(results[name])
         stq, usual = (figures(each, count)["stq"] for each in (name, "default"))
         drawn, usually = (figures(each, count, weights=bootstrap_weights(count))["stq"] for each in (name, "default"))
-        (low, high), shares[name] = interval(drawn - usually), 100 * stq / usual
+        (low, high), share = interval(drawn - usually), 100 * stq / usual
         hidden, counts = figures(name, count, "hidden"), figures(name, count, "counts")
+        flicker = flicker_figures(figures(name, count, "flicker"))["flicker"]
         print(
-            f"{name} | {count} | {stq:.2f} | {stq - usual:+.2f} [{low:+.2f}, {high:+.2f}], {shares[name]:.1f}%",
-            f"{hidden['iou']:.1f} | {hidden['miou']:.1f} | {flicker_figures(figures(name, count, 'flicker'))['flicker']:.1f}",
+            f"{name} | {count} | {stq:.2f} | {stq - usual:+.2f} [{low:+.2f}, {high:+.2f}], {share:.1f}%",
+            f"{hidden['iou']:.1f}, {hidden['miou']:.1f} | {flicker:.1f}",
             f"{association(figures(name, count, 'movers')):.1f} | {counts['trails'][0]:,.0f}",
             f"{counts['survived'][0]:.0f} of {counts['occlusions'][0]:.0f}",
             sep=" | ",

@@ -13,19 +13,20 @@ from occstream.geometry.grid import Grid
 from occstream.geometry.poses import Pose, invert, transform
 from occstream.model.recall import SHOWN, Grains, Recall
 
+ROW_LENGTH = 7
 _TILE_VOXELS = 10
 _KEY_SPAN = 1 << 31
 _CORNERS = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
 
 Keys = Int64[np.ndarray, " tiles"]
-Rows = Float32[np.ndarray, "n 6"]  # Position from the tile's corner, evidence, weight and class.
+Rows = Float32[np.ndarray, "n 7"]  # Position from the tile's corner, evidence, weight, class, and whether seen.
 
 
 class Atlas:
     """All frames given to its trackers must share one world frame. When it is full, the least recent tiles go."""
 
     def __init__(self, max_grains: int = 4_000_000) -> None:
-        """A grain takes 24 bytes."""
+        """A grain takes 28 bytes."""
         if max_grains < 1:
             raise InputError("an atlas needs a max_grains of at least 1")
         self.max_grains = max_grains
@@ -46,11 +47,11 @@ class Atlas:
 
     def store(self, grains: Grains, world_from_ego: Pose) -> None:
         """Replace the tiles that lie wholly in the grid."""
-        centres, evidence, weights, classes, _, _, _, seen = (values[0].cpu().numpy() for values in grains)
-        kept = (evidence > SHOWN) & seen & ~self._classes.is_movable[classes]
+        centres, evidence, weights, classes, *_, seen = (values[0].cpu().numpy() for values in grains)
+        kept = (evidence > SHOWN) & ~self._classes.is_movable[classes]
         points = transform(world_from_ego, centres[kept].astype(np.float64))
         keys = self._keys(points)
-        rows = np.column_stack([points - self._corners(keys), evidence[kept], weights[kept], classes[kept]])
+        rows = np.column_stack([points - self._corners(keys), *(v[kept] for v in (evidence, weights, classes, seen))])
         order, covered = keys.argsort(kind="stable"), self._covered(world_from_ego)
         starts, ends = (np.searchsorted(keys[order], covered, side) for side in ("left", "right"))
         for key, start, end in zip(covered.tolist(), starts, ends, strict=True):
@@ -71,14 +72,15 @@ class Atlas:
         held = self._keys(transform(world_from_ego, fields[0].astype(np.float64)))
         # What the grid's edge has gathered of these tiles was seen from afar.
         fields[1][np.isin(held, known) & ~self._classes.is_movable[fields[3]]] = 0
-        slots, (evidence, weights, classes) = fields[1].argsort(kind="stable")[: len(inside)], rows[inside, 3:].T
-        for field, values in zip(fields, (centres[inside], evidence, weights, classes, evidence, 0, 0, 1), strict=True):
+        slots, (evidence, weights, classes, seen) = fields[1].argsort(kind="stable")[: len(inside)], rows[inside, 3:].T
+        restored = Grains(centres[inside], evidence, weights, classes, evidence, 0, 0, seen)  # type: ignore[arg-type]
+        for field, values in zip(fields, restored, strict=True):
             field[slots] = values
         return recall._replace(grains=Grains(*(torch.from_numpy(f)[None].to(recall.weights.device) for f in fields)))
 
     def arrays(self) -> dict[str, np.ndarray]:
         keys = np.repeat(np.array(list(self._tiles), np.int64), list(map(len, self._tiles.values())))
-        return {"keys": keys, "rows": np.concatenate([np.zeros((0, 6), np.float32), *self._tiles.values()])}
+        return {"keys": keys, "rows": np.concatenate([np.zeros((0, ROW_LENGTH), np.float32), *self._tiles.values()])}
 
     def replace(self, keys: Keys, rows: Rows) -> None:
         """The inverse of `arrays`."""

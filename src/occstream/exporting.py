@@ -17,7 +17,7 @@ from occstream.model.files import Description
 from occstream.model.inputs import Inputs, make_inputs
 from occstream.model.samples import Sample
 from occstream.model.step import SGE
-from occstream.model.tensors import filled, names_in, tensors_in
+from occstream.model.tensors import filled, named, tensors_in
 
 OPSET = 20
 PRODUCER = "occstream"
@@ -48,7 +48,7 @@ def export(model: SGE, frame: Frame, out: Path) -> None:
     views = view_count(frame, model.config.image_width, model.config.image_height)
     inputs = make_inputs([Sample.of(frame, None, model.config)], model.config, views)
     step = _FlatStep(model, views).eval()
-    names = [*names_in(step.empty[0], "state"), *names_in(step.empty[1], "state.recall")]
+    names = [*named(step.empty[0], "state."), *named(step.empty[1], "state.recall.")]
     for name in ("torch.onnx", "onnx_ir"):
         logging.getLogger(name).setLevel(logging.ERROR)
     with warnings.catch_warnings(), torch.no_grad():

@@ -10,14 +10,13 @@ import safetensors
 import safetensors.torch
 import torch
 
-from occstream.atlas import Atlas
-from occstream.errors import InputError, blame
+from occstream.atlas import ROW_LENGTH, Atlas
+from occstream.errors import InputError, blame, check_version
 from occstream.files import write_bytes
-from occstream.model.files import Description
 from occstream.model.recall import Recall
 from occstream.model.samples import Moment
 from occstream.model.step import SGE, State
-from occstream.model.tensors import filled, map_tensors, names_in, tensors_in
+from occstream.model.tensors import filled, map_tensors, named
 
 STREAM_VERSION = 1
 _VERSION_KEY = "stream_version"
@@ -66,8 +65,9 @@ def load_stream(path: Path, model: SGE, atlas: Atlas | None) -> Stream:
     with blame(path, OSError, safetensors.SafetensorError, msgspec.DecodeError):
         with safetensors.safe_open(path, "pt") as file:
             metadata = file.metadata() or {}
-        if metadata.get(_VERSION_KEY) != str(STREAM_VERSION):
-            raise InputError(f"is not a saved stream of format version {STREAM_VERSION}")
+        if _VERSION_KEY not in metadata:
+            raise InputError("is not a stream that `save_state` wrote")
+        check_version(metadata[_VERSION_KEY], STREAM_VERSION)
         header, tensors = (
             msgspec.json.decode(metadata.get("header", ""), type=_Header),
             safetensors.torch.load_file(path),
@@ -80,9 +80,9 @@ def load_stream(path: Path, model: SGE, atlas: Atlas | None) -> Stream:
             raise InputError("is damaged: it has no cameras")
         empty = Stream.empty(model, header.views)
         keys = tensors.setdefault("atlas.keys", torch.zeros(0, dtype=torch.int64))
-        rows = tensors.setdefault("atlas.rows", torch.zeros(0, 6))
+        rows = tensors.setdefault("atlas.rows", torch.zeros(0, ROW_LENGTH))
         others = {"pose": torch.eye(4).double(), "atlas.keys": keys.flatten().long()}
-        for name, wanted in (_named(empty) | others | {"atlas.rows": torch.zeros(keys.numel(), 6)}).items():
+        for name, wanted in (_named(empty) | others | {"atlas.rows": torch.zeros(keys.numel(), ROW_LENGTH)}).items():
             found = tensors.get(name)
             if found is None or (found.shape, found.dtype) != (wanted.shape, wanted.dtype) or found.isnan().any():
                 raise InputError(f"is damaged: {name} is missing or does not fit the model")
@@ -96,12 +96,11 @@ def load_stream(path: Path, model: SGE, atlas: Atlas | None) -> Stream:
 
 
 def _named(stream: Stream) -> dict[str, torch.Tensor]:
-    names = *names_in(stream.state, "state"), *names_in(stream.recall, "recall")
-    return dict(zip(names, tensors_in(stream[:2]), strict=True))
+    return named(stream.state, "state.") | named(stream.recall, "recall.")
 
 
 def _digest(model: SGE) -> str:
-    digest = hashlib.sha256(msgspec.json.encode(Description(model.config, model.grid, model.classes)))
+    digest = hashlib.sha256(msgspec.json.encode((model.grid, model.classes)))
     for weights in model.state_dict().values():
         digest.update(weights.cpu().contiguous().numpy().tobytes())
     return digest.hexdigest()

@@ -9,7 +9,7 @@ from occstream.data import DEFAULT_WINDOW_S
 from occstream.data.classes import ClassSet
 from occstream.data.scene import Scene
 from occstream.data.survey import Footprint
-from occstream.errors import InputError, blame
+from occstream.errors import InputError, blame, check_version
 from occstream.geometry.grid import Grid
 
 LABELS_VERSION = 1
@@ -52,8 +52,7 @@ def read_stamp(folder: Path) -> Stamp | None:
         document = msgspec.json.decode(path.read_bytes())
         if not isinstance(document, dict) or not {*Stamp.__struct_fields__} <= document.keys():
             return None
-        if document["version"] != LABELS_VERSION:
-            raise InputError(f"is format version {document['version']}, not {LABELS_VERSION}; upgrade occstream")
+        check_version(document["version"], LABELS_VERSION)
         return msgspec.convert(document, Stamp)
 
 

@@ -15,14 +15,14 @@ from occstream.data.classes import ClassSet
 from occstream.data.labels import read_voxels
 from occstream.data.scene import Scene
 from occstream.data.writing import write_table
-from occstream.errors import InputError, blame
-from occstream.files import read_arrays, visible_entries, write_arrays, write_json
+from occstream.errors import InputError, blame, check_version
+from occstream.files import read_arrays, remove_partials, visible_entries, write_arrays, write_json
 from occstream.geometry.grid import Grid
 
 PREDICTIONS_VERSION = 1
 META_FILE, TRACKS_FILE = "meta.json", "tracks.csv"
-# Frames are named by a number or a nuScenes token. A killed process leaves its half-written files too.
-_OUR_FILES = re.compile(r"(\d+|[0-9a-f]{32})\.npz|tracks\.csv|\.\w+\.\d+\.partial\.(npz|csv)")
+# Frames are named by a number or a nuScenes token.
+_OUR_FILES = re.compile(r"(\d+|[0-9a-f]{32})\.npz|tracks\.csv")
 _WAIT_S, _POLL_S = 600, 0.2
 
 
@@ -83,10 +83,7 @@ class PredictionFolder:
             document = msgspec.json.decode(path.read_bytes())
             if not isinstance(document, dict) or not {"version", "scenes", "model"} <= document.keys():
                 return None
-            if document["version"] != PREDICTIONS_VERSION:
-                raise InputError(
-                    f"is format version {document['version']}, not {PREDICTIONS_VERSION}; upgrade occstream"
-                )
+            check_version(document["version"], PREDICTIONS_VERSION)
             return msgspec.convert(document, Meta)
 
     def layout(self, scene: Scene) -> tuple[Grid, ClassSet]:
@@ -113,7 +110,13 @@ class PredictionFolder:
     def gaussians(self, scene: Scene, index: int) -> GaussianArrays | None:
         keys = [f"gaussian_{name}" for name in GaussianArrays._fields]
         arrays = read_arrays(self.frame_path(scene, index), [], keys)
-        return GaussianArrays(*(arrays[key] for key in keys)) if len(arrays) == len(keys) else None
+        if len(arrays) < len(keys):
+            return None
+        found = GaussianArrays(*(arrays[key] for key in keys))
+        count = found.opacity.size
+        if [values.shape for values in found] != [(count, 3), (count, 3), (count, 4), *[(count,)] * 5]:
+            raise InputError(f"{self.frame_path(scene, index)}: its gaussian_* arrays differ in shape; predict again")
+        return found
 
     def open_for(
         self, scenes: Sequence[Scene], grid: Grid, classes: ClassSet, model: ModelName, *, overwrite: bool, leads: bool
@@ -126,6 +129,7 @@ class PredictionFolder:
         wanted = Meta(PREDICTIONS_VERSION, grid, classes, model, fingerprints, self.format)
         old, stale = self._survey(wanted, overwrite=overwrite)
         if leads:
+            remove_partials(self.root)
             for folder in (path for path in visible_entries(self.root) if path.name in stale):
                 _clear(folder)
             kept = {name: mark for name, mark in (old.scenes if old else {}).items() if name not in stale}
@@ -193,6 +197,7 @@ def _clear(folder: Path) -> None:
         return
     if folder.is_symlink():
         raise InputError(f"{folder}: is a link, through which nothing is replaced; remove it or choose another --out")
+    remove_partials(folder)
     for path in [path for path in folder.iterdir() if _OUR_FILES.fullmatch(path.name)]:
         path.unlink()
     if not any(folder.iterdir()):

@@ -45,7 +45,12 @@ def model_digest(model: str | Path | None) -> str:
 def save_model(model: SGE, path: Path) -> None:
     config = msgspec.json.encode(Description(model.config, model.grid, model.classes)).decode()
     weights = {name: values.detach().cpu().contiguous() for name, values in model.state_dict().items()}
-    write_bytes(path, safetensors.torch.save(weights, {"format_version": str(MODEL_VERSION), "config": config}))
+    content = safetensors.torch.save(weights, {"format_version": str(MODEL_VERSION), "config": config})
+    # The library writes the metadata in a random order, and a model is known by its file's digest.
+    end = 8 + int.from_bytes(content[:8], "little")
+    header = msgspec.json.encode(msgspec.json.decode(content[8:end]), order="sorted")
+    header += b" " * (-len(header) % 8)
+    write_bytes(path, len(header).to_bytes(8, "little") + header + content[end:])
 
 
 def read_description(model: str | Path | None) -> Description:

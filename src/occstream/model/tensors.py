@@ -22,11 +22,12 @@ def tensors_in(record: Any) -> list[Tensor]:
     return [tensor for part in record for tensor in tensors_in(part)] if isinstance(record, tuple) else [record]
 
 
-def names_in(record: Any, prefix: str) -> list[str]:
-    """A dotted name for each of `tensors_in`."""
-    if not hasattr(record, "_fields"):
-        return [prefix]
-    return [name for field, part in record._asdict().items() for name in names_in(part, f"{prefix}.{field}")]
+def named(record: Any, prefix: str = "") -> dict[str, Tensor]:
+    """The tensors of nested named tuples by dotted name, in the order of `tensors_in`."""
+    if not isinstance(record, tuple):
+        return {prefix.removesuffix("."): record}
+    parts = (named(part, f"{prefix}{field}.") for field, part in record._asdict().items())  # type: ignore[attr-defined]
+    return {name: tensor for part in parts for name, tensor in part.items()}
 
 
 def filled(record: Record, tensors: Iterable[Tensor]) -> Record:

@@ -21,7 +21,7 @@ from occstream.model.devices import has_fast_bfloat16
 from occstream.model.graphs import Graphed
 from occstream.model.inputs import Inputs
 from occstream.model.step import SGE, State
-from occstream.model.tensors import filled, map_tensors, tensors_in
+from occstream.model.tensors import filled, map_tensors, named
 from occstream.training.clips import Clips
 from occstream.training.cluster import gathered
 from occstream.training.config import TrainingConfig
@@ -75,7 +75,7 @@ class Training(LightningModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["done"] = {"steps": self.steps_done, "seconds": self.seconds_done}
-        own = {stream: [values.cpu() for values in tensors_in(carried)] for stream, carried in self._carried.items()}
+        own = {stream: named(map_tensors(Tensor.cpu, carried)) for stream, carried in self._carried.items()}
         checkpoint["streams"] = gathered(own)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -83,7 +83,8 @@ class Training(LightningModule):
         # Otherwise the streams go on with other clips than they left off with.
         if len(checkpoint["streams"]) == self.trainer.world_size and self.config.clips.reuse == 1:
             for stream, tensors in checkpoint["streams"][self.global_rank].items():
-                self._carried[stream] = filled(self._empty(1), tensors)
+                if tensors.keys() == (names := named(self._empty(1)).keys()):  # Another version's streams start cold.
+                    self._carried[stream] = filled(self._empty(1), (tensors[name] for name in names))
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         self._optimiser = Optimiser(self.model, self.config.optimiser)
