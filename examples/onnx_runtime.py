@@ -14,7 +14,7 @@ from occstream import load_scenes
 from occstream.model.config import ModelConfig
 from occstream.model.samples import Sample, input_arrays
 
-TYPES = {"tensor(float)": np.float32, "tensor(int64)": np.int64, "tensor(bool)": bool}
+TYPES = {"tensor(float)": np.float32, "tensor(bool)": bool} | {f"tensor({n})": n for n in ("uint8", "int32", "int64")}
 
 
 def main(model: str, data: str, out: str) -> None:

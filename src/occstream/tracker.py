@@ -222,7 +222,8 @@ class Tracker:
 
 def _advance(model: SGE, inputs: Inputs, state: State, recall: Recall, restore: Restore | None = None) -> _Decoded:
     """All of a step that runs on the device."""
-    return _decode(model, inputs, *model(inputs, state), recall, restore)
+    outputs, state = model(inputs, state)
+    return _decode(model, inputs, outputs, state, recall, restore)
 
 
 def _decode(

@@ -59,5 +59,6 @@ def _gigaflops(model: SGE, frame: Frame) -> float:
     inputs = make_inputs([Sample.of(frame, None, model.config)], model.config)
     direct = {torch.ops.occstream.winograd: lambda maps, weight, *rest, out_shape: 18 * weight[1] * out_shape.numel()}
     with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False, custom_mapping=direct) as counter:
-        model.requires_grad_(False).panoptic(inputs, *model.eval()(inputs, model.empty_state(1)), model.fine.empty(1))
+        outputs, state = model.requires_grad_(False).eval()(inputs, model.empty_state(1))
+        model.panoptic(inputs, outputs, state, model.fine.empty(1))
     return counter.get_total_flops() / 1e9

@@ -96,7 +96,7 @@ class FineMemory(nn.Module):
         """Add this frame's voxels, `now`, to the moved memory, and return those that it then holds."""
         trust = self.blocks.trust(views.cameras, views.depth)
         odds = voxels.class_logits[..., :-1].amax(dim=-1) - voxels.class_logits[..., -1]
-        evidence = (0.5 + _EVIDENCE_PER_LOGIT * odds).clamp(0, _MOST)
+        evidence = (0.5 + _EVIDENCE_PER_LOGIT * odds).clamp(0.0, _MOST)
         volume = self._volume(voxels.places, evidence)
         grains, places = self._refill(recall.grains, voxels, evidence, volume)
         local, free_weights = take_all((trust, recall.weights), self.blocks.at(grains.centres))
