@@ -33,7 +33,7 @@ from occstream.simulation.recordings import IMAGE_WIDTH, INTERVAL_S
 from occstream.simulation.scene import SimulatedScene
 
 FEW, FEWER = 6, 3
-PUBLISHED = {"grain_share": 0, "align_poses": False}
+PUBLISHED = {"fine_memory": False, "align_poses": False}
 
 
 def simulated(scene, times_s):

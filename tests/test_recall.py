@@ -22,7 +22,7 @@ from occstream.model.voxels import Voxels
 
 GRID = Grid((64, 32, 8), 0.4, (-6.4, -6.4, -1.0))
 SPACE = Space(GRID, 1)
-FINE = FineMemory(0.15, SPACE, toy.CLASSES)
+FINE = FineMemory(0.125, SPACE, toy.CLASSES)
 VIEW = (np.zeros((32, 48, 3), np.uint8), toy.camera(0).resized(48, 32))
 CAMERAS = Cameras.of(make_inputs([Sample([VIEW], Moment(0, np.eye(4)), None)], toy.MODEL))
 CLEAR, BLOCKED = 60.0, 2.0

@@ -63,8 +63,8 @@ class Tracker:
         With `cuda_graphs`, a GPU replays each step as one graph. Later changes to the model's weights have no effect.
         An `atlas` keeps the static structure that leaves the grid.
         """
-        if atlas is not None and (cuda_graphs or not model.config.grain_share):
-            raise InputError("an atlas needs a model whose grain_share is above 0, and does not work with cuda_graphs")
+        if atlas is not None and (cuda_graphs or not model.config.fine_memory):
+            raise InputError("an atlas needs a model with fine_memory, and does not work with cuda_graphs")
         self.atlas = atlas if atlas is None else atlas.serve(model.grid, model.classes)
         self.device = choose_device(device)
         bfloat16 = has_fast_bfloat16(self.device) if bfloat16 is None else bfloat16

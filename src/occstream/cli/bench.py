@@ -21,7 +21,7 @@ class Bench:
     """Time the tracker and the commands on this machine. Close other programs first."""
 
     parts: tuple[Part | Literal["all"], ...] = ("step", "commands")
-    """What to measure. On two cores, the default takes three minutes and all takes half an hour."""
+    """What to measure. On two cores, the default takes three minutes and all about 35."""
     data: Annotated[Path | None, tyro.conf.arg(metavar="RECORDING")] = None
     """A labelled recording to measure on. The default is a simulated drive of 40 frames."""
     model: Path | None = None

@@ -82,8 +82,8 @@ class ModelConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     """Stuff whose depth has a wider spread, and that left no voxel, is put at its likeliest depth."""
     thing_voxels: Annotated[int, Meta(ge=1, le=1 << 20)] = 24576
     """Instance masks are computed on this many voxels, likeliest things first."""
-    grain_share: Share = 0.15
-    """The size of the fine memory, as a share of the voxels. The published method has none, which is 0."""
+    fine_memory: bool = True
+    """Blend each frame's voxels into a memory of earlier ones. The published method does not."""
 
     def __post_init__(self) -> None:
         if self.window < 1 or self.gaussians % self.window or self.coarse_tokens % self.window:

@@ -26,6 +26,7 @@ _EVIDENCE_PER_LOGIT = 0.25
 _CLEARING = 0.8  # The gain where a movable thing is seen through.
 # A track moves if it covers this much of its length a second. Slower ones are mostly errors of depth.
 _MOVING_LENGTHS, _MOVING_M_PER_S = 0.5, (0.5, 2.0)
+_GRAINS_PER_DECODED_VOXEL = 1.2
 _ID_TABLE = 1 << 14
 
 
@@ -61,11 +62,11 @@ class FineMemory(nn.Module):
     is_movable: Bool[Tensor, " classes_and_free"]
     thing_classes: UInt8[Tensor, " things"]
 
-    def __init__(self, share: float, space: Space, classes: ClassSet) -> None:
+    def __init__(self, decoded_share: float, space: Space, classes: ClassSet) -> None:
         super().__init__()
         self.space, self.blocks, self.free = space, Blocks(space.grid), classes.free
         self.voxels = math.prod(space.grid.shape)
-        self.count = max(math.ceil(share * self.voxels), 1)
+        self.count = max(math.ceil(_GRAINS_PER_DECODED_VOXEL * decoded_share * self.voxels), 1)
         self.register_buffer("is_thing", torch.tensor(classes.is_thing), persistent=False)
         self.register_buffer("is_movable", torch.tensor(classes.is_movable), persistent=False)
         self.register_buffer("thing_classes", torch.tensor(classes.things or [0], dtype=torch.uint8), persistent=False)
@@ -129,7 +130,7 @@ class FineMemory(nn.Module):
         )
         newborns = Grains.at(voxels.centres)._replace(evidence=evidence * (born & left & right & back & front))
         # When slots run short, what is occupied now comes first.
-        claims = torch.cat([torch.maximum(grains.evidence, take(volume, places)), evidence * born], dim=1)
+        claims = torch.cat([grains.evidence + _MOST * (take(volume, places) > 0.5), (_MOST + _KEPT) * born], dim=1)
         chosen = claims.topk(self.count, dim=1, sorted=False).indices
         both = (grains, places), (newborns, torch.where(born, voxels.places, self.voxels))
         return take_all(map_tensors(lambda old, new: torch.cat([old, new], dim=1), *both), chosen)

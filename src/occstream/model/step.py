@@ -85,7 +85,7 @@ class SGE(nn.Module):
         self.fusion = Fusion(config, space, self.things)
         self.decoder = InstanceDecoder(config, space, self.things)
         self.voxels = VoxelHead(config, space, classes.free + 1)
-        self.fine = FineMemory(config.grain_share, space, classes)
+        self.fine = FineMemory(config.decoded_share * config.fine_memory, space, classes)
         self.register_buffer("movable", torch.tensor(classes.is_movable), persistent=False)
         self.register_buffer("thing_classes", torch.tensor(classes.things, dtype=torch.int64), persistent=False)
         self.register_buffer("is_stuff", torch.tensor([*(~classes.is_thing[:-1]).tolist(), False]), persistent=False)
@@ -159,7 +159,7 @@ class SGE(nn.Module):
         voxels.class_logits.add_(self.class_bias)
         findings = take_all(outputs.decoded.findings[-1], outputs.sources)
         panoptic = assemble(voxels, state.tracks, findings, self.thing_classes, config.thing_voxels, self.grid)
-        if config.grain_share:
+        if config.fine_memory:
             motion = views.corrected(inputs.current_from_previous)
             recall = self.fine.move(self._unless_stale(inputs, recall), motion, inputs.elapsed_s, state.tracks)
             recall = restore(recall) if restore else recall

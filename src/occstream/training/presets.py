@@ -15,7 +15,6 @@ _FAST = TrainingConfig(
         track_slots=256,
         decoded_share=0.175,
         thing_voxels=32768,
-        grain_share=0.2,
     ),
     clips=ClipConfig(batch_size=4, streams=4, steps_per_clip=8),
     optimiser=OptimiserConfig(learning_rate=1e-3, backbone_share=0.1, average_decay=0.999),
@@ -50,7 +49,7 @@ _PAPER = TrainingConfig(
         unsure_spread_m=1e9,
         decoded_share=0.175,
         thing_voxels=32768,
-        grain_share=0,
+        fine_memory=False,
     ),
     clips=ClipConfig(streams=1, steps_per_clip=1, warmup_frames=7, colour=0, mirror_images=False),
     augmentation=AugmentationConfig(
