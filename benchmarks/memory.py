@@ -3,6 +3,7 @@
 python benchmarks/memory.py SUITE WORK_FOLDER [--model MODEL] [--rows NAME ...] [--processes N]
 
 SUITE is the output of `occstream simulate`. It prints the tables, and draws WORK_FOLDER/pose-error.png.
+Results are kept by model and scene name, so take a new folder for other code or another length of scene.
 """
 
 import argparse
@@ -79,6 +80,7 @@ ROWS = {
     **{f"{count:,} Gaussians": Row(FEW, {"gaussians": count}) for count in (512, 1024, 8192)},
     "night": Row(FEW, frames=partial(in_weather, light=0.08, grain=6.0)),
     "fog": Row(FEW, frames=partial(in_weather, haze=0.06)),
+    "pose noise 1, not aligned": Row(FEW, {"align_poses": False}, partial(with_odometry, noise=1)),
     "10 Hz": Row(FEWER, frames=at_10_hz),
     **{
         f"pose {kind} {size:g}{suffix}": Row(FEW, config, partial(with_odometry, **{kind: size}))
@@ -139,7 +141,8 @@ def long_drive(model, scene):
         for index in range(start, start + 20):
             for name, scorer in scorers.items():
                 result = trackers[name].step(drive.frame(index))
-                scorer.add(drive.labels(index), result.semantics, result.instances)
+                if index >= start + 4:  # A cold start would mask a slow decline.
+                    scorer.add(drive.labels(index), result.semantics, result.instances)
         for name, scorer in scorers.items():
             scores[name].append(scorer.scores().stq)
     return {name: float(np.mean(values[-5:])) for name, values in scores.items()}

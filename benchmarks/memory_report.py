@@ -17,7 +17,9 @@ def report(results, protocol, picture):
         )
         return stq_figures(tally, protocol) if part in ("visible", "hidden") else tally
 
-    print("Row | Scenes | STQ | Less the default's | Hidden IoU, mIoU | Flicker | Movers' AQ | Trails | Ids kept")
+    print(
+        "Row | Scenes | STQ | Less the default's | Hidden IoU, mIoU | Flicker | Movers' AQ | Trails a scene | Ids kept"
+    )
     for name in (name for name in results if name not in PAIRS):
         count = len(results[name])
         stq, usual = (figures(each, count)["stq"] for each in (name, "default"))
@@ -28,7 +30,7 @@ def report(results, protocol, picture):
         print(
             f"{name} | {count} | {stq:.2f} | {stq - usual:+.2f} [{low:+.2f}, {high:+.2f}], {share:.1f}%",
             f"{hidden['iou']:.1f}, {hidden['miou']:.1f} | {flicker:.1f}",
-            f"{association(figures(name, count, 'movers')):.1f} | {counts['trails'][0]:,.0f}",
+            f"{association(figures(name, count, 'movers')):.1f} | {counts['trails'][0] / count:,.0f}",
             f"{counts['survived'][0]:.0f} of {counts['occlusions'][0]:.0f}",
             sep=" | ",
         )

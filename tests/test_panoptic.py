@@ -26,7 +26,7 @@ def test_a_thing_voxel_goes_to_the_seen_box_on_it_among_many():
     tracks = Tracks.empty(1, 12, 1, 1)._replace(ids=ids, scores=torch.ones(1, 12), seen=ids != 104)
     points = torch.cat([centres, torch.tensor([[[0.2, -5.0, 0.8]]])], dim=1)
     logits = torch.nn.functional.one_hot(torch.full((1, 13), toy.CAR), toy.FREE + 1).float()
-    voxels = Voxels(SPACE.voxel_at(points), points, torch.zeros(1, 13, 1), logits)
+    voxels = Voxels(SPACE.voxel_at(points), points, torch.zeros(1, 13, 1), logits, torch.ones(1, 13, dtype=torch.bool))
     findings = Findings(None, None, None, boxes, None, None, torch.zeros(1, 12, 1), None)
     semantics, instances, _ = assemble(voxels, tracks, findings, torch.tensor([toy.CAR]), 20, toy.GRID)
     found = instances.flatten()[voxels.places[0]].tolist()

@@ -61,7 +61,7 @@ def save_stream(path: Path, stream: Stream, model: SGE, atlas: Atlas | None) -> 
 
 
 def load_stream(path: Path, model: SGE, atlas: Atlas | None) -> Stream:
-    """The atlas changes only if the whole file is sound."""
+    """The atlas changes only if the file holds one, and is sound."""
     with blame(path, OSError, safetensors.SafetensorError, msgspec.DecodeError):
         with safetensors.safe_open(path, "pt") as file:
             metadata = file.metadata() or {}
@@ -74,7 +74,7 @@ def load_stream(path: Path, model: SGE, atlas: Atlas | None) -> Stream:
         )
         if header.model != _digest(model):
             raise InputError("was saved with another model; load it with that one")
-        if "atlas.keys" in tensors and atlas is None:
+        if (has_atlas := "atlas.keys" in tensors) and atlas is None:
             raise InputError("holds an atlas; give the tracker one, with atlas=occstream.Atlas()")
         if not 0 < header.views <= len(tensors.get("state.snapshot.cameras.present", torch.zeros(0)).flatten()):
             raise InputError("is damaged: it has no cameras")
@@ -86,7 +86,7 @@ def load_stream(path: Path, model: SGE, atlas: Atlas | None) -> Stream:
             found = tensors.get(name)
             if found is None or (found.shape, found.dtype) != (wanted.shape, wanted.dtype) or found.isnan().any():
                 raise InputError(f"is damaged: {name} is missing or does not fit the model")
-    if atlas is not None:
+    if has_atlas and atlas is not None:
         atlas.replace(keys.numpy(), rows.numpy())
     loaded = filled(empty[:2], (tensors[name] for name in _named(empty)))
     state, recall = map_tensors(torch.Tensor.copy_, map_tensors(torch.Tensor.clone, empty[:2]), loaded)

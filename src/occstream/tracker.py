@@ -190,7 +190,7 @@ class Tracker:
             timestamp_ns=timestamp_ns,
             grid=self.grid,
             classes=self.classes,
-            world_from_ego=world_from_ego,
+            world_from_ego=world_from_ego.copy(),
             cameras=[camera for _, camera in prepared.sample.views],
             remembered=remembered,
         )

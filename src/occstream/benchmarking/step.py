@@ -63,6 +63,6 @@ def _stages(tracker: Tracker, frames: Sequence[Frame]) -> dict[str, Row]:
         with cProfile.Profile(builtins=False) as profile:
             tracker.step(frame)
         spent = {entry.code: 1000 * entry.totaltime for entry in profile.getstats()}
-        times.append([sum(spent[function.__code__] for function in functions) for functions in _STAGES.values()])
+        times.append([sum(spent.get(function.__code__, 0) for function in functions) for functions in _STAGES.values()])
     by_stage = np.array(times[warmup_calls(tracker.device) :]).T
     return {name: timed(f"  {name}", each) for name, each in zip(_STAGES, by_stage, strict=True)}

@@ -1,10 +1,11 @@
 """Each pixel's depth distribution: a mixture of logistics over the logarithm of depth."""
 
+import math
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor
 
 COMPONENTS = 3
@@ -62,3 +63,8 @@ class DepthMixture(NamedTuple):
         terms = near, 1 - near * near, torch.tanh(behind / 2), torch.tanh(behind / 8), 10 * self.spread
         averages = [(self.weight * term).sum(1, keepdim=True) for term in terms]
         return torch.cat([*averages, 2 * self.nearer_than(depth) - 1, self.weight[:, :1], depth.log() / 2], dim=1)
+
+
+def lies_before(relation: Float[Tensor, "*n relation"], margin_m: float) -> Bool[Tensor, "*n"]:
+    """Whether a point is at most `margin_m` behind the surface. A point in no image has a relation of zeros."""
+    return (relation[..., 2] < math.tanh(margin_m / 2)) & (relation[..., 4] > 0)

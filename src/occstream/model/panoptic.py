@@ -22,7 +22,7 @@ _RIVALS = 3
 class Panoptic(NamedTuple):
     semantics: UInt8[Tensor, "b x y z"]
     instances: Int32[Tensor, "b x y z"]
-    remembered: Bool[Tensor, "b x y z"]  # Held by a grain that a camera has seen.
+    remembered: Bool[Tensor, "b x y z"]  # Occupied, and seen by a camera.
 
 
 def assemble(
@@ -54,7 +54,8 @@ def assemble(
         painted = torch.where(owned, track_classes.gather(1, slot), classes.gather(1, chosen))
         semantics.scatter_(1, things.places, painted.to(torch.uint8))
         instances.scatter_(1, things.places, (tracks.ids.gather(1, slot) * owned).int())
-    volumes = semantics, instances, torch.zeros_like(semantics, dtype=torch.bool)
+    seen = torch.zeros_like(semantics, dtype=torch.bool).scatter_(1, voxels.places, voxels.exposed & (classes != free))
+    volumes = semantics, instances, seen
     return Panoptic(*(volume.unflatten(1, shape) for volume in volumes))
 
 

@@ -27,7 +27,7 @@ _CLEARING = 0.8  # The gain where a movable thing is seen through.
 # A track moves if it covers this much of its length a second. Slower ones are mostly errors of depth.
 _MOVING_LENGTHS, _MOVING_M_PER_S = 0.5, (0.5, 2.0)
 _GRAINS_PER_DECODED_VOXEL = 1.2
-_ID_TABLE = 1 << 14
+_ID_TABLE = 1 << 20  # Two tracks share an entry only if one outlives this many births.
 
 
 class Grains(NamedTuple):
@@ -87,7 +87,7 @@ class FineMemory(nn.Module):
         slots = _slots(grains.ids, movers)
         steps = F.pad(movers.velocities * elapsed_s[:, None, None], (0, 1))
         centres = transform(current_from_previous, grains.centres) + take(steps, slots)
-        stays = (grains.evidence > _KEPT) & self.space.contains(centres) & ~(grains.moving & (slots == 0))
+        stays = self.space.contains(centres) & ~(grains.moving & (slots == 0))
         grains = grains._replace(centres=centres, evidence=grains.evidence * stays)
         return Recall(grains, self.blocks.moved(recall.weights, current_from_previous))
 
@@ -144,22 +144,26 @@ class FineMemory(nn.Module):
         trust: Trust,
         movers: Tracks,
     ) -> Grains:
-        classes, ids = take_all((now.semantics.flatten(1), now.instances.flatten(1)), places.clamp(max=self.voxels - 1))
+        volumes = tuple(volume.flatten(1) for volume in now)
+        classes, ids, exposed = take_all(volumes, places.clamp(max=self.voxels - 1))
+        trust = trust._replace(visible=torch.maximum(trust.visible, exposed.float()))  # Its block may be hidden.
         occupied, weights = classes != self.free, trust.added_to(grains.weights)
         ids = torch.where(ids > 0, ids, grains.ids)
         slots, moving = _slots(ids, movers), (movers.velocities != 0).any(dim=-1)
         moving, followed, kinds = take_all((moving, moving & movers.seen, self._classes(movers)), slots)
         cleared = _CLEARING * trust.seen_through * self.is_movable[grains.classes.long()]
         # A mover in sight is where this frame has it.
-        gain = torch.maximum(torch.maximum(trust.weight / weights, cleared), followed.float())
+        gain = torch.maximum(torch.maximum(trust.gain(weights, grains.seen), cleared), followed.float())
 
         vote = gain * evidence * occupied
         lead = (1 - gain) * grains.lead + torch.where(classes == grains.classes, vote, -vote)
         classes = torch.where(lead < 0, classes, grains.classes)
         tracked = self.is_thing[classes.long()] & (slots > 0)
         classes = torch.where(tracked, kinds, classes)
-        blended = torch.lerp(grains.evidence, evidence, gain) * (places < self.voxels)
-        seen = grains.seen | (occupied & (trust.visible > 0.5))
+        blended = torch.lerp(grains.evidence, evidence, gain)
+        # What this frame shows stays however weak it is, or it could never grow.
+        blended = blended * (((blended > _KEPT) | occupied) & (places < self.voxels))
+        seen = grains.seen | exposed
         return Grains(grains.centres, blended, weights, classes, lead.abs(), ids * tracked, moving & tracked, seen)
 
     def _draw(self, grains: Grains, places: Int64[Tensor, "b n"]) -> Panoptic:
@@ -178,7 +182,8 @@ class FineMemory(nn.Module):
 
 def _slots(ids: Int32[Tensor, "b n"], tracks: Tracks) -> Int64[Tensor, "b n"]:
     """The slot of each id's track, or 0. A table is far quicker than comparing each grain with each track."""
-    numbers = torch.arange(tracks.ids.shape[1], device=ids.device) * (tracks.ids > 0)
-    table = numbers.new_zeros(len(ids), _ID_TABLE).scatter_(1, tracks.ids & (_ID_TABLE - 1), numbers)
-    slots = take(table, (ids & (_ID_TABLE - 1)).long())
+    numbers = torch.arange(tracks.ids.shape[1], dtype=torch.int32, device=ids.device).expand_as(tracks.ids)
+    entries = torch.where(tracks.ids > 0, tracks.ids & (_ID_TABLE - 1), _ID_TABLE)
+    table = numbers.new_zeros(len(ids), _ID_TABLE + 1).scatter_(1, entries, numbers)
+    slots = take(table, (ids & (_ID_TABLE - 1)).long()).long()
     return slots * (take(tracks.ids, slots) == ids)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
-from jaxtyping import Float, Int64
+from jaxtyping import Bool, Float, Int64
 from torch import Tensor, nn
 
 from occstream.geometry.grid import Grid
@@ -16,17 +16,23 @@ from occstream.model.space import ravel
 _BLOCK_VOXELS = (4, 4, 2)
 _SHARP_RANGE_VOXELS, _FALLOFF = 25, 6
 _MARGIN_VOXELS, _MARGIN_SHARE = 2.5, 0.1
-_HIDDEN_WEIGHT = 0.03
+_GUESS_WEIGHT = 0.1
+_HIDDEN = 0.1  # A smaller chance of being visible counts as none.
 _FORGOTTEN = 0.4  # Of the past's weight, by each clear view.
 
 
 class Trust(NamedTuple):
-    weight: Float[Tensor, "b n"]  # Of this frame.
+    sharpness: Float[Tensor, "b n"]  # The weight of a clear view at this range.
     visible: Float[Tensor, "b n"]  # The chance that no surface lies well before the place.
     seen_through: Float[Tensor, "b n"]  # The chance that the surface lies well behind it.
 
     def added_to(self, past: Float[Tensor, "b n"]) -> Float[Tensor, "b n"]:
-        return past * (1 - _FORGOTTEN * self.visible) + self.weight
+        return past * (1 - _FORGOTTEN * self.visible) + self.sharpness * self.visible
+
+    def gain(self, weights: Float[Tensor, "b n"], seen: Bool[Tensor, "b n"]) -> Float[Tensor, "b n"]:
+        """This frame's share of `weights`, which include it. Its guesses count only against other guesses."""
+        guess = _GUESS_WEIGHT * self.sharpness * ~seen
+        return (self.sharpness * self.visible + guess) / (weights + guess + 1e-20)
 
 
 class Blocks(nn.Module):
@@ -72,4 +78,4 @@ class Blocks(nn.Module):
             ((1 - mixture.nearer_than(bound[:, None].clamp(min=0.1))[:, 0]) * in_view)[:, 0].clamp(min=0)
             for bound in (depth - margin, depth + margin)
         )
-        return Trust((visible + _HIDDEN_WEIGHT) * self.sharpness, visible, seen_through)
+        return Trust(self.sharpness.expand_as(visible), visible * (visible > _HIDDEN), seen_through)

@@ -3,12 +3,12 @@
 from typing import NamedTuple
 
 import torch
-from jaxtyping import Float, Int64
+from jaxtyping import Bool, Float, Int64
 from torch import Tensor, nn
 
 from occstream.model.backbone import Views
 from occstream.model.config import ModelConfig
-from occstream.model.depth import RELATION_CHANNELS
+from occstream.model.depth import RELATION_CHANNELS, lies_before
 from occstream.model.devices import reduced_precision
 from occstream.model.space import Space, to_columns
 from occstream.model.tensors import take
@@ -20,6 +20,7 @@ class Voxels(NamedTuple):
     centres: Float[Tensor, "b p 3"]
     embeddings: Float[Tensor, "b p mask"]  # May be bfloat16.
     class_logits: Float[Tensor, "b p classes_and_free"]
+    exposed: Bool[Tensor, "b p"]  # In an image, and at most two voxels behind its surface.
 
 
 class VoxelHead(nn.Module):
@@ -42,9 +43,11 @@ class VoxelHead(nn.Module):
             take(fused.occupancy_logits.detach(), cells)[..., None] / 2,
             2 * ((cells % len(layers))[..., None] == layers).to(precision),
         ]
-        shown = views.look(centres).to(precision, memory_format=torch.contiguous_format)
+        shown = views.look(centres)
+        exposed = lies_before(shown[..., -RELATION_CHANNELS:], 2 * space.grid.voxel_size)
+        shown = shown.to(precision, memory_format=torch.contiguous_format)
         with reduced_precision(cells.device, bfloat16):
             hidden = self.from_cell(torch.cat([part.to(precision) for part in parts], dim=-1))
             hidden = self.from_image(shown).add_(hidden.reshape(*centres.shape[:2], -1)).relu_()
             embeddings = self.mix(hidden).relu_()
-            return Voxels(space.voxels(cells), centres, embeddings, self.class_queries(embeddings).float())
+            return Voxels(space.voxels(cells), centres, embeddings, self.class_queries(embeddings).float(), exposed)
