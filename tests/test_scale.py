@@ -171,4 +171,4 @@ def test_one_input_that_is_not_a_number_spoils_neither_weights_nor_memory(scene,
     train([scene], tmp_path, CONFIG, Budget(steps=3), device="cpu")
     assert [record.getMessage()[:14] for record in caplog.records if "Skipped" in record.msg] == ["Skipped step 1"]
     checkpoint = torch.load(tmp_path / "checkpoint.ckpt")
-    assert all(t.isfinite().all() for t in (*checkpoint["state_dict"].values(), *checkpoint["streams"][0][0]))
+    assert all(t.isfinite().all() for t in (*checkpoint["state_dict"].values(), *checkpoint["streams"][0][0].values()))

@@ -201,7 +201,7 @@ def test_mistakes_get_a_message_and_lose_nothing(recording, scene, predictions, 
     refused("choose another --port", "--port", 70000, "--no-browser")
     voxels = dict(zip(("semantics", "instances"), toy.world(4), strict=True))
     PredictionFolder(predictions).write_frame(scene, 4, voxels, GAUSSIANS._replace(scales=np.ones((2, 3))))
-    refused("shapes disagree", predictions, "--out", out)
+    refused("arrays differ in shape", predictions, "--out", out)
     monkeypatch.setitem(sys.modules, "rerun", None)
     refused("`viewer` extra")
     assert {path: path.read_bytes() for path in tmp_path.iterdir() if path.is_file()} == before

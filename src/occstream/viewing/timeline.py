@@ -314,11 +314,7 @@ def field_of_view(camera: Camera, reach: float) -> list[Float64[np.ndarray, "poi
 
 def _gaussians(folder: PredictionFolder, scene: Scene, index: int) -> GaussianArrays | None:
     gaussians = folder.gaussians(scene, index)
-    if not gaussians or not (count := gaussians.opacity.size):
-        return None
-    if [array.shape for array in gaussians] != [(count, 3), (count, 3), (count, 4), *[(count,)] * 5]:
-        raise InputError(f"{folder.frame_path(scene, index)}: the gaussian_ arrays' shapes disagree; predict it again")
-    return gaussians
+    return gaussians if gaussians and gaussians.opacity.size else None
 
 
 def _encoded(bgr: np.ndarray) -> rr.EncodedImage:
