@@ -15,4 +15,6 @@ python "${train[@]}" "${city[@]}" --steps 1400 --out "$work/1"
 "${pair[@]}" "${both[@]}" --steps 950 --optimiser.learning-rate 0.0012 --seed 2 --init "$work/2" --out "$work/3"
 "${pair[@]}" "${both[@]}" --steps 1900 --optimiser.learning-rate 0.0009 --seed 3 --init "$work/3" --out "$work/4" \
     --simulation.fisheye-rigs 0.08
-python "$(dirname "$0")/bundle.py" "$work/4"
+"${pair[@]}" --simulation.share 0.7 --clips.reuse 3 --frozen-first-stage --simulation.fisheye-rigs 0.05 \
+    --steps 3200 --optimiser.learning-rate 0.0012 --seed 4 --init "$work/4" --out "$work/5"
+python "$(dirname "$0")/bundle.py" "$work/5"

@@ -24,4 +24,4 @@ def test_the_demo_tracks_a_drive_and_the_manuals_examples_run(command, tmp_path,
 
 def test_the_bundled_model_tracks_the_real_drive(street, command, tmp_path):
     command("predict", street, "--frames", "48:60", "--out", tmp_path)
-    assert occstream.evaluate(occstream.load_scenes(street, frames=slice(48, 60)), tmp_path).stq > 20
+    assert occstream.evaluate(occstream.load_scenes(street, frames=slice(48, 60)), tmp_path).stq > 24
