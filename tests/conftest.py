@@ -61,6 +61,14 @@ def command(capsys):
     return call
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Each file stays on one process, and all that need the trained model share one, so that it is trained once."""
+    trained = {item.path for item in items if "run" in item.fixturenames}
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("trained" if item.path in trained else item.path.stem))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA GPU")

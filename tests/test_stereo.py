@@ -19,6 +19,13 @@ def test_an_upright_thing_starts_from_the_depth_of_its_foot():
     assert starting_depths(ground, feet)[0, 1].flatten().tolist() == pytest.approx([3, 3, 3, 1.25, 1.25, 1], abs=1e-4)
 
 
+def test_an_absent_camera_is_not_chosen_even_for_a_point_that_no_camera_sees():
+    view = np.zeros((32, 48, 3), np.uint8), toy.camera(0).resized(48, 32)
+    cameras = Cameras.of(make_inputs([Sample([view], Moment(0, np.eye(4)), None)], toy.MODEL, views=2))
+    sighting = cameras.sight(torch.tensor([[[-20.0, 5, 1]]]))
+    assert sighting.view.item() == 0 and not sighting.seen.item()
+
+
 def test_the_sweep_reads_where_each_candidate_lay_in_the_previous_images():
     """The previous features hold their own pixel's place, and OpenCV-style cameras give the expected one."""
     lenses = [toy.camera(yaw).resized(48, 32) for yaw in (0, 90)]

@@ -68,7 +68,7 @@ class Cameras(NamedTuple):
         margin = torch.minimum(1 - torch.maximum(across.abs(), down.abs()), depth - MIN_DEPTH_M)
         # The sharpest camera wins, but not at its very edge. An absent one never does.
         merit = margin.clamp(max=0.2) * (self.focal[..., 1] * self.present)[..., None] + 1e-3 * margin.clamp(max=1)
-        merit = torch.where(self.present[..., None], merit, -1)
+        merit = torch.where(self.present[..., None], merit, -torch.inf)
         merit, view = merit.max(dim=1, keepdim=True) if best == 1 else merit.topk(min(best, merit.shape[1]), dim=1)
         return Sighting(view, across.gather(1, view), down.gather(1, view), depth.gather(1, view), merit > 0)
 
