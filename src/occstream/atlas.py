@@ -1,7 +1,7 @@
 """Long-term memory: static grains in tiles of the world, given back when the vehicle returns."""
 
 from collections import OrderedDict
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from occstream.errors import InputError
 from occstream.geometry.grid import Grid
 from occstream.geometry.poses import Pose, invert, transform
 from occstream.model.recall import SHOWN, Grains, Recall
+from occstream.model.tensors import map_tensors
 
 ROW_LENGTH = 7
 _TILE_VOXELS = 10
@@ -68,15 +69,16 @@ class Atlas:
         corners = self._corners(np.repeat(known, [len(self._tiles[key]) for key in known]))
         centres = transform(invert(world_from_ego), corners + rows[:, :3])
         inside = np.flatnonzero(self._grid.locate(centres)[1])[: recall.grains.evidence.shape[1]]
-        fields = [values[0].to("cpu", copy=True).numpy() for values in recall.grains]
-        held = self._keys(transform(world_from_ego, fields[0].astype(np.float64)))
+        own: Any = map_tensors(lambda values: values[0].to("cpu", copy=True).numpy(), recall.grains)
+        held = self._keys(transform(world_from_ego, own.centres.astype(np.float64)))
         # What the grid's edge has gathered of these tiles was seen from afar.
-        fields[1][np.isin(held, known) & ~self._classes.is_movable[fields[3]]] = 0
-        slots, (evidence, weights, classes, seen) = fields[1].argsort(kind="stable")[: len(inside)], rows[inside, 3:].T
+        own.evidence[np.isin(held, known) & ~self._classes.is_movable[own.classes]] = 0
+        slots = own.evidence.argsort(kind="stable")[: len(inside)]
+        evidence, weights, classes, seen = rows[inside, 3:].T
         restored = Grains(centres[inside], evidence, weights, classes, evidence, 0, 0, seen)  # type: ignore[arg-type]
-        for field, values in zip(fields, restored, strict=True):
+        for field, values in zip(own, restored, strict=True):
             field[slots] = values
-        return recall._replace(grains=Grains(*(torch.from_numpy(f)[None].to(recall.weights.device) for f in fields)))
+        return recall._replace(grains=map_tensors(lambda f: torch.from_numpy(f)[None].to(recall.weights.device), own))
 
     def arrays(self) -> dict[str, np.ndarray]:
         keys = np.repeat(np.array(list(self._tiles), np.int64), list(map(len, self._tiles.values())))

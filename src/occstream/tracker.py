@@ -173,8 +173,7 @@ class Tracker:
         if self.atlas is None:
             return []
         _, now, previous = prepared.sample
-        emptied = previous is None or self._network.is_stale(prepared.inputs).item()
-        before = previous.world_from_ego if previous and not emptied else None
+        before = previous.world_from_ego if previous and not self._network.is_stale(prepared.inputs).item() else None
         return [partial(self.atlas.restore, world_from_ego=now.world_from_ego, previous=before)]
 
     def _finish(self, prepared: _Prepared, decoded: _Decoded) -> Result:
