@@ -95,8 +95,13 @@ def test_two_processes_learn_what_one_does_from_both_their_batches(run, recordin
     command("train", *options, "--out", tmp_path / "one", "--optimiser.accumulate", 2)
     command("train", *options, "--out", tmp_path / "half")
     two, one, half = (logged(tmp_path / name) for name in ("two", "one", "half"))
+    # One batch may match two in a single figure by chance, but not in all.
+    two_batches = {name: one[name] for name in one if name.startswith(("loss/", "gradient_norm"))}
     for name in ("loss/total", "gradient_norm"):
-        assert two[name] == pytest.approx(one[name], rel=5e-3) != half[name]
+        assert two[name] == pytest.approx(one[name], rel=5e-3)
+    assert sum(abs(two[name] - value) for name, value in two_batches.items()) < 0.5 * sum(
+        abs(half[name] - value) for name, value in two_batches.items()
+    )
     assert two["validation/miou"] == pytest.approx(one["validation/miou"], abs=3) and two["validation/miou"] > 20
 
 

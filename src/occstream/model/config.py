@@ -85,6 +85,10 @@ class ModelConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     fine_memory: bool = True
     """Blend each frame's voxels into a memory of earlier ones. The published method does not."""
 
+    @property
+    def survivors(self) -> int:
+        return int(self.survivor_share * self.gaussians)
+
     def __post_init__(self) -> None:
         if self.window < 1 or self.gaussians % self.window or self.coarse_tokens % self.window:
             raise InputError("gaussians and coarse_tokens must be multiples of window")

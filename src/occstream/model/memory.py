@@ -64,13 +64,13 @@ def prune(memory: Memory, space: Space, survivors: int, frame: Int64[Tensor, " b
     evident = (memory.confidence >= MIN_EVIDENCE) | (memory.opacity >= MIN_EVIDENCE)
     eligible = evident & space.contains(memory.centres, MARGIN_M)
     dropped = (~eligible).sum(dim=1, keepdim=True)
-    opacity, confidence = (_ranks(torch.where(eligible, v, -1)) - dropped for v in (memory.opacity, memory.confidence))
+    opacity, confidence = (ranks(torch.where(eligible, v, -1)) - dropped for v in (memory.opacity, memory.confidence))
     keys = torch.maximum(opacity, confidence).clamp(min=1).log() + gumbel_noise(memory.serial, frame)
     drawn = torch.where(eligible, keys, -torch.inf).topk(survivors, dim=1, sorted=False).indices
     return torch.zeros_like(eligible).scatter(1, drawn, True) & eligible
 
 
-def _ranks(values: Float[Tensor, "b k"]) -> Int64[Tensor, "b k"]:
+def ranks(values: Float[Tensor, "b k"]) -> Int64[Tensor, "b k"]:
     order = values.argsort(dim=1, stable=True)
     return torch.empty_like(order).scatter(
         1, order, torch.arange(values.shape[1], device=values.device).expand_as(order)

@@ -45,6 +45,7 @@ class Evidence(NamedTuple):
     """What the images show. It needs no memory, so it can be worked out ahead."""
 
     views: Views
+    volume: Volume
     snapshot: Snapshot
 
 
@@ -106,20 +107,18 @@ class SGE(nn.Module):
         previous = self._unless_stale(inputs, previous).moved(inputs.current_from_previous)
         cameras = Cameras.of(inputs)
         with reduced_precision(inputs.images.device, self.uses_bfloat16):
-            return Evidence(*self.images(inputs.images, cameras, previous))
+            views, snapshot = self.images(inputs.images, cameras, previous)
+        lifted = lift(views, self.space)
+        with reduced_precision(inputs.images.device, self.uses_bfloat16):
+            return Evidence(views, self.volume(lifted), snapshot)
 
     def remember(self, inputs: Inputs, state: State, evidence: Evidence | None = None) -> tuple[Perception, State]:
         """Update the memory. A warm-up frame needs no more than this."""
-        views, snapshot = evidence or self.see(inputs, state.snapshot)
-        lifted = lift(views, self.space)
-        with reduced_precision(inputs.images.device, self.uses_bfloat16):
-            volume = self.volume(lifted)
+        views, volume, snapshot = evidence or self.see(inputs, state.snapshot)
         memory, tracks, frames = self._unless_stale(inputs, (state.memory, state.tracks, state.frames))
         motion = views.corrected(inputs.current_from_previous)
 
-        memory = self.move(memory, motion)
-        stays = prune(memory, self.space, int(self.config.survivor_share * self.config.gaussians), frames)
-        memory = refill(memory, stays, volume.response, self.space, frames)
+        memory = self.renew(self.move(memory, motion), volume, frames)
         features, coarse = self.encoder(memory, volume, views, frames)
         gaussians = self.gaussians(features, memory.centres, views)
 
@@ -144,6 +143,10 @@ class SGE(nn.Module):
         tracks, sources, ids_used = update_tracks(state.tracks, latest, state.ids_used, self.config)
         outputs = Outputs(perception, fused, decoded, state.tracks.ids, sources)
         return outputs, state._replace(tracks=tracks, ids_used=ids_used)
+
+    def renew(self, memory: Memory, volume: Volume, frames: Int64[Tensor, " b"]) -> Memory:
+        stays = prune(memory, self.space, self.config.survivors, frames)
+        return refill(memory, stays, volume.response, self.space, frames)
 
     def likeliest_cells(self, fused: Fused) -> Int64[Tensor, "b n"]:
         count = math.ceil(self.config.decoded_share * self.space.cells)

@@ -25,7 +25,7 @@ from occstream.model.tensors import filled, map_tensors, named
 from occstream.training.clips import Clips
 from occstream.training.cluster import gathered
 from occstream.training.config import TrainingConfig
-from occstream.training.losses import LOSS_NAMES, frame_losses
+from occstream.training.losses import LOSS_NAMES, frame_losses, total_loss
 from occstream.training.optimiser import Optimiser
 from occstream.training.streams import Streams, Turn
 from occstream.training.targets import Targets
@@ -156,8 +156,7 @@ class Training(LightningModule):
         for inputs, targets in frames:
             outputs, state = self.model(inputs, state)
             losses, owners = frame_losses(self.model, outputs, state, targets, owners, self.config)
-            weighted = [weight * value for name, value in losses.items() if (weight := getattr(self.config.loss, name))]
-            total = torch.stack(weighted).sum()
+            total = total_loss(losses, self.config.loss)
             self._optimiser.add_gradient(total / (len(frames) * self.config.optimiser.accumulate))
             rows.append(torch.stack([*(losses[name] for name in LOSS_NAMES), total]).detach())
         return torch.stack(rows).mean(dim=0), Carried(state, owners)

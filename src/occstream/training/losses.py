@@ -83,6 +83,10 @@ def frame_losses(
     return losses, torch.where(matched_ids > 0, matched_ids, owners).gather(1, outputs.sources)
 
 
+def total_loss(losses: dict[str, Float[Tensor, ""]], weights: LossConfig) -> Float[Tensor, ""]:
+    return torch.stack([weight * value for name, value in losses.items() if (weight := getattr(weights, name))]).sum()
+
+
 def _cell_targets(
     model: SGE, targets: Targets, by_status: Float[Tensor, "4"]
 ) -> tuple[Int64[Tensor, "b cells"], Float[Tensor, "b cells"]]:

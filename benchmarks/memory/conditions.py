@@ -1,40 +1,24 @@
-"""What each part of the memory is worth to one model, without retraining. Run it again to resume.
+"""One model under other conditions, without retraining."""
 
-python benchmarks/memory.py SUITE WORK_FOLDER [--model MODEL] [--rows NAME ...] [--processes N]
-
-SUITE is the output of `occstream simulate`. It prints the tables, and draws WORK_FOLDER/pose-error.png.
-Results are kept by model and scene name, so take a new folder for other code or another length of scene.
-"""
-
-import argparse
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from types import SimpleNamespace
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
-import torch
-from memory_report import report
-from moving_objects import count_movers
+from retraining import PUBLISHED
+from tallying import tallies
 
 import occstream
-from occstream.files import write_json
 from occstream.geometry.poses import invert, yaw_pose
-from occstream.metrics.protocols import choose_protocol
-from occstream.metrics.scenes import tally_scene
 from occstream.metrics.stq import Scorer
-from occstream.model.files import load_model, model_digest
+from occstream.model.files import load_model
 from occstream.model.step import SGE
 from occstream.simulation.recordings import IMAGE_WIDTH, INTERVAL_S
 from occstream.simulation.scene import SimulatedScene
 
 FEW, FEWER = 6, 3
-PUBLISHED = {"fine_memory": False, "align_poses": False}
 
 
 def simulated(scene, times_s):
@@ -110,9 +94,7 @@ def score_row(row, model, scene):
         result = tracker.step(frame)
         if frame.timestamp_ns in scene.timestamps_ns:
             results.append((result.semantics, result.instances))
-    folder = SimpleNamespace(voxels=lambda scene, index, *layout: results[index])
-    tally = tally_scene(scene, folder, choose_protocol("lags", scene.classes), with_poses=True, on_frame=lambda: None)
-    return tally.tallies | count_movers(scene, results)
+    return tallies(scene, results)
 
 
 def second_lap(model, scene):
@@ -148,38 +130,5 @@ def long_drive(model, scene):
     return {name: float(np.mean(values[-5:])) for name, values in scores.items()}
 
 
-JOBS = {"long drive": (1, long_drive), "second lap": (FEW, second_lap)}
-JOBS |= {name: (row.scenes, partial(score_row, row)) for name, row in ROWS.items()}
-
-
-def run_job(name, suite, scene, model, path):
-    if not path.exists():
-        torch.set_num_threads(1)
-        write_json(path, JOBS[name][1](model, occstream.load_scenes(suite / scene)[0]))
-    return msgspec.json.decode(path.read_bytes())
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("suite", type=Path)
-    parser.add_argument("work", type=Path)
-    parser.add_argument("--model")
-    parser.add_argument("--rows", nargs="+", choices=JOBS, default=list(JOBS))
-    parser.add_argument("--processes", type=int, default=2)
-    options = parser.parse_args()
-    scenes, folder = occstream.load_scenes(options.suite), options.work / model_digest(options.model)[:12]
-    with ProcessPoolExecutor(options.processes, multiprocessing.get_context("spawn")) as pool:
-        submit = partial(pool.submit, run_job)
-        jobs = {
-            name: [
-                submit(name, options.suite, scene.name, options.model, folder / name / f"{scene.name}.json")
-                for scene in scenes[: JOBS[name][0]]
-            ]
-            for name in dict.fromkeys(["default", *options.rows])
-        }
-        results = {name: [job.result() for job in row] for name, row in jobs.items()}
-    report(results, choose_protocol("lags", scenes[0].classes), options.work / "pose-error.png")
-
-
-if __name__ == "__main__":
-    main()
+CONDITIONS = {"long drive": (1, long_drive), "second lap": (FEW, second_lap)}
+CONDITIONS |= {name: (row.scenes, partial(score_row, row)) for name, row in ROWS.items()}

@@ -1,18 +1,27 @@
-"""Counts on moving and hidden objects, for benchmarks/memory.py."""
+"""The scorer's tallies for a scene, and counts on its moving and hidden objects."""
 
 from collections import defaultdict
 from itertools import pairwise
+from types import SimpleNamespace
 
 import numpy as np
 
 from occstream.geometry.poses import invert, transform
 from occstream.metrics.overlaps import Comparison, merge
 from occstream.metrics.protocols import choose_protocol
+from occstream.metrics.scenes import tally_scene
 from occstream.metrics.stq import tube_tally
 
 MOVING_M_PER_S = 1.0
 TRAIL_FRAMES = 2
 OCCLUSION_S = (2.0, 2.5)  # Between the two frames that show the object.
+
+
+def tallies(scene, results):
+    """`results` are the semantics and instances of each frame."""
+    folder = SimpleNamespace(voxels=lambda scene, index, *layout: results[index])
+    tally = tally_scene(scene, folder, choose_protocol("lags", scene.classes), with_poses=True, on_frame=lambda: None)
+    return tally.tallies | count_movers(scene, results)
 
 
 def count_movers(scene, results):
