@@ -9,8 +9,9 @@ from occstream.geometry.poses import transform, yaw_pose
 from occstream.model.cameras import Cameras
 from occstream.model.depth import starting_depths
 from occstream.model.inputs import make_inputs
+from occstream.model.keyframes import Keyframes, Snapshot
 from occstream.model.samples import Moment, Sample
-from occstream.model.stereo import Snapshot, sweep
+from occstream.model.stereo import sweep
 
 
 def test_an_upright_thing_starts_from_the_depth_of_its_foot():
@@ -33,7 +34,7 @@ def test_the_sweep_reads_where_each_candidate_lay_in_the_previous_images():
     inputs = make_inputs([Sample([(image, c) for c in lenses], Moment(1, moved), Moment(0, np.eye(4)))], toy.MODEL)
     places = torch.stack(torch.meshgrid(torch.arange(16.0), torch.arange(12.0), indexing="ij"))[None]
     cameras, shifts = Cameras.of(inputs), torch.tensor([-0.2, 0, 0.3])[None, :, None].expand(1, 3, 192)
-    previous = Snapshot(cameras, places, None).moved(inputs.current_from_previous)
+    previous = Snapshot(cameras, places).moved(inputs.current_from_previous)
     found, seen, _ = sweep(cameras, previous, 8, 12, torch.full((1, 1, 192), math.log(9)), shifts)
 
     small, checked = [lens.resized(12, 8) for lens in lenses], 0
@@ -46,3 +47,21 @@ def test_the_sweep_reads_where_each_candidate_lay_in_the_previous_images():
             np.testing.assert_allclose(found[0, :, candidate].T[inside], expected, atol=1e-3)
             checked += seen[0, 0, inside].sum()
     assert checked > 150 and not seen.all()
+
+
+@pytest.mark.parametrize(
+    ("interval_s", "frames_back"),
+    [(0.5, [1] * 9), (0.1, [1, 2, 3, 4, 5, 3, 4, 5, 3]), (0.2, [1, 2, 3, 2, 3, 2, 3, 2, 3])],
+)
+def test_quick_cameras_match_against_a_frame_far_enough_back(interval_s, frames_back):
+    """The features hold their frame's number, the vehicle drives a metre a frame, and cameras come and go."""
+    past, forwards, found = Keyframes.empty(1, 1, 2, 2), torch.tensor(yaw_pose(0, (-1, 0, 0))).float()[None], []
+    for frame in range(10):
+        past = past.aged(torch.tensor([interval_s])).moved(forwards)
+        cameras, features = past.reference()
+        found.append(frame - features[0, 0, 0, 0].item())
+        assert not frame or cameras.position[0, 0, 0] == -found[-1]
+        assert not frame or cameras.present.sum() == 1 + (frame - found[-1]) % 4
+        cameras, features = Keyframes.empty(1, 1 + frame % 4, 2, 2).newer
+        past = past.joined_by(Snapshot(cameras._replace(present=~cameras.present), features + frame))
+    assert found[1:] == frames_back

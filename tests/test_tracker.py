@@ -99,7 +99,7 @@ def test_a_batch_equals_separate_runs_and_resets_one_slot_alone(tracker, scene):
             inputs = make_inputs(batch, toy.MODEL)
             outputs, state = model(inputs, state)
             panoptic, recall = model.panoptic(inputs, outputs, state, recall)
-        return state._replace(snapshot=state.frames), panoptic
+        return state._replace(keyframes=state.frames), panoptic
 
     steady, restarted = samples(list(scene[:3]), {0}), samples([only(f, "front", "left") for f in scene[3:]], {0, 1})
     together = drive(steady, restarted)

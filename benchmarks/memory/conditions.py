@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 import numpy as np
+from lasting import departures, walls
 from retraining import PUBLISHED
 from tallying import tallies
 
@@ -130,5 +131,13 @@ def long_drive(model, scene):
     return {name: float(np.mean(values[-5:])) for name, values in scores.items()}
 
 
-CONDITIONS = {"long drive": (1, long_drive), "second lap": (FEW, second_lap)}
+def stay_and_go(model, scene):
+    drive, tracker = simulated(scene, INTERVAL_S * np.arange(40)), make_tracker(model, {})
+    labels, found = zip(
+        *((drive.labels(at), tracker.step(frame).semantics) for at, frame in enumerate(drive)), strict=True
+    )
+    return walls(drive, labels, found) | departures(drive, labels, found)
+
+
+CONDITIONS = {"long drive": (1, long_drive), "second lap": (FEW, second_lap), "stay and go": (FEW, stay_and_go)}
 CONDITIONS |= {name: (row.scenes, partial(score_row, row)) for name, row in ROWS.items()}

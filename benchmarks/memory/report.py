@@ -7,7 +7,7 @@ from occstream.metrics.history import flicker_figures
 from occstream.metrics.stq import association, stq_figures
 from occstream.metrics.tallies import bootstrap_weights, interval, weighted
 
-PAIRS = ("long drive", "second lap")
+PAIRS = ("long drive", "second lap", "stay and go")
 
 
 def total(scenes, part, weights=None):

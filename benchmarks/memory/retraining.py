@@ -53,10 +53,10 @@ def store_frames(model, frames, path):
     """`frames` are inputs and whatever else should be kept with them."""
     network = build(model, PER_FRAME)[0]
     network = frozen_copy(network, CPU, network.uses_bfloat16)
-    snapshot, stored = network.empty_state(1).snapshot, []
+    keyframes, stored = network.empty_state(1).keyframes, []
     for inputs, *rest in frames:
         with torch.no_grad():
-            views, volume, snapshot = network.see(inputs, snapshot)
+            views, volume, keyframes = network.see(inputs, keyframes)
         volume = volume._replace(lifted=volume.lifted.to_sparse(2))
         stored.append((inputs, views._replace(matching=None), volume, *rest))
     with atomic(path) as partial:

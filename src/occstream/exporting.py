@@ -18,6 +18,7 @@ from occstream.model.inputs import Inputs, make_inputs
 from occstream.model.samples import Sample
 from occstream.model.step import SGE
 from occstream.model.tensors import filled, named, tensors_in
+from occstream.stream_files import Stream
 
 OPSET = 20
 PRODUCER = "occstream"
@@ -26,7 +27,7 @@ PRODUCER = "occstream"
 class _FlatStep(nn.Module):
     def __init__(self, model: SGE, views: int) -> None:
         super().__init__()
-        self.model, self.empty = model, (model.empty_state(1, views), model.fine.empty(1))
+        self.model, self.empty = model, Stream.empty(model, views)[:2]
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         count = len(Inputs._fields)

@@ -52,7 +52,7 @@ def save_stream(path: Path, stream: Stream, model: SGE, atlas: Atlas | None) -> 
             if _VERSION_KEY not in (file.metadata() or {}):
                 raise InputError("exists and is not a saved stream; choose another name")
     scene, (timestamp_ns, pose) = stream.place or (None, (0, np.eye(4)))
-    header = _Header(_digest(model), stream.state.snapshot.cameras.present.shape[1], scene, int(timestamp_ns))
+    header = _Header(_digest(model), stream.state.keyframes.views, scene, int(timestamp_ns))
     arrays = {f"atlas.{name}": values for name, values in (atlas.arrays() if atlas else {}).items()}
     tensors = _named(stream) | {name: torch.tensor(values) for name, values in (arrays | {"pose": pose}).items()}
     tensors = {name: values.cpu().clone(memory_format=torch.contiguous_format) for name, values in tensors.items()}
@@ -76,7 +76,7 @@ def load_stream(path: Path, model: SGE, atlas: Atlas | None) -> Stream:
             raise InputError("was saved with another model; load it with that one")
         if (has_atlas := "atlas.keys" in tensors) and atlas is None:
             raise InputError("holds an atlas; give the tracker one, with atlas=occstream.Atlas()")
-        if not 0 < header.views <= len(tensors.get("state.snapshot.cameras.present", torch.zeros(0)).flatten()):
+        if not 0 < header.views <= len(tensors.get("state.keyframes.newer.cameras.present", torch.zeros(0)).flatten()):
             raise InputError("is damaged: it has no cameras")
         empty = Stream.empty(model, header.views)
         keys = tensors.setdefault("atlas.keys", torch.zeros(0, dtype=torch.int64))

@@ -127,13 +127,13 @@ class Tracker:
             yield from map(fresh.step, frames)
             return
         state, recall, place = Stream.empty(network)
-        snapshot = state.snapshot
+        keyframes = state.keyframes
 
         def see(frame: Frame) -> tuple[_Prepared, Evidence]:
-            nonlocal place, snapshot
+            nonlocal place, keyframes
             prepared = self._prepare(frame, place)
-            evidence = network.see(prepared.inputs, snapshot)
-            place, snapshot = prepared.place, evidence.snapshot
+            evidence = network.see(prepared.inputs, keyframes)
+            place, keyframes = prepared.place, evidence.keyframes
             return prepared, evidence
 
         def update(seen: tuple[_Prepared, Evidence]) -> tuple[_Prepared, Outputs, State]:

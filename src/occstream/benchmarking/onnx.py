@@ -12,6 +12,7 @@ from occstream.exporting import export
 from occstream.model.files import load_model
 from occstream.model.samples import Moment, Sample, input_arrays
 from occstream.model.tensors import tensors_in
+from occstream.stream_files import Stream
 
 
 def rows(setting: Setting) -> Iterator[Row]:
@@ -22,7 +23,7 @@ def rows(setting: Setting) -> Iterator[Row]:
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
     inputs = {each.name: each for each in session.get_inputs()}
     views, names = inputs["present"].shape[1], [name for name in inputs if name.startswith("state.")]
-    state = [each.numpy() for each in tensors_in((model.empty_state(1, views), model.fine.empty(1)))]
+    state = [each.numpy() for each in tensors_in(Stream.empty(model, views)[:2])]
     previous: Moment | None = None
 
     def step(frame: Frame) -> None:

@@ -12,6 +12,7 @@ from occstream.cli.options import Device, SceneOptions, parse
 from occstream.errors import InputError, blame
 from occstream.process import keep_freed_memory
 from occstream.training.config import TrainingConfig
+from occstream.training.config_files import read_config
 from occstream.training.presets import PRESETS
 
 DEFAULT_MINUTES = 30
@@ -32,6 +33,8 @@ class Train(SceneOptions):
     """The run folder. It gets model.safetensors, a checkpoint and TensorBoard logs."""
     preset: Literal["tiny", "fast", "paper"] = "tiny"
     """The defaults of all the options below."""
+    config_file: Annotated[Path | None, tyro.conf.arg(name="config", metavar="FILE")] = None
+    """A YAML or JSON file that changes those defaults. Options given here change it in turn."""
     minutes: float | None = None
     """The total time, over all sittings. Without this, --steps or --epochs, 30."""
     steps: int | None = None
@@ -53,10 +56,11 @@ class Train(SceneOptions):
 
 
 def _parse(arguments: Sequence[str], voxel_size: float | None = None) -> Train:
-    """The preset, --init and the data's voxel size set the defaults of the other options, so they are read first."""
+    """The preset, --init, the data's voxel size and --config set the defaults of the other options, so they are read first."""
     first = argparse.ArgumentParser("occstream train", add_help=False, allow_abbrev=False)
     first.add_argument("--preset", choices=PRESETS, default="tiny")
     first.add_argument("--init")
+    first.add_argument("--config", type=Path)
     known = first.parse_known_args(arguments)[0]
     defaults, tuned_for = PRESETS[known.preset], _PRESET_VOXEL_M
     if known.init:
@@ -68,6 +72,7 @@ def _parse(arguments: Sequence[str], voxel_size: float | None = None) -> Train:
     scale = (voxel_size or tuned_for) / tuned_for
     sizes = {name: min(getattr(defaults.model, name) * scale, _LARGEST) for name in _SIZES_IN_METRES}
     defaults = msgspec.structs.replace(defaults, model=msgspec.structs.replace(defaults.model, **sizes))
+    defaults = read_config(known.config, defaults) if known.config else defaults
     return parse(Train, "train", arguments, default=Train(data=(), out=tyro.MISSING, config=defaults))
 
 

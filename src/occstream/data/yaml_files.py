@@ -14,7 +14,7 @@ _MAX_BYTES, _MAX_VALUES, _MAX_NESTING = 1 << 20, 1 << 14, 16
 Section = TypeVar("Section", bound=msgspec.Struct)
 
 
-def read_yaml(path: Path, named: str) -> dict[str, Any]:
+def read_yaml(path: Path, named: str = "") -> dict[str, Any]:
     """Keys are lowered, but for those under `named`. Whole numbers stay text, so that `01` can name something."""
     if path.stat().st_size > _MAX_BYTES:
         raise InputError("is larger than the limit of 1 MiB")

@@ -11,8 +11,9 @@ from occstream.errors import InputError
 from occstream.model.cameras import Cameras, sample_views, stack_views
 from occstream.model.config import ModelConfig
 from occstream.model.depth import COMPONENTS, DepthMixture, starting_depths
+from occstream.model.keyframes import Keyframes
 from occstream.model.layers import conv, enlarge, residual_convs, zeroed
-from occstream.model.stereo import Matching, Snapshot, Stereo
+from occstream.model.stereo import Matching, Stereo
 
 STRIDES = (4, 8, 16)
 
@@ -102,8 +103,8 @@ class ImageEncoder(nn.Module):
         return self
 
     def forward(
-        self, images: UInt8[Tensor, "b views height width 3"], cameras: Cameras, previous: Snapshot
-    ) -> tuple[Views, Snapshot]:
+        self, images: UInt8[Tensor, "b views height width 3"], cameras: Cameras, past: Keyframes
+    ) -> tuple[Views, Keyframes]:
         batch = len(images)
         pixels = images.flatten(0, 1).float().flatten(2)
         tiles = images.shape[3]  # Whole rows vectorise; a last axis of three does not.
@@ -125,7 +126,7 @@ class ImageEncoder(nn.Module):
             depth = guess = DepthMixture.from_head(raw, starts)
         matching = None
         if self.stereo is not None:
-            fine, change, matching, previous = self.stereo(fine, guess, cameras, previous)
+            fine, change, matching, past = self.stereo(fine, guess, cameras, past)
             depth = DepthMixture.from_head(raw + change, starts)
         with torch.autocast(images.device.type, enabled=False):
             context = self.context(fine)
@@ -134,7 +135,7 @@ class ImageEncoder(nn.Module):
             planes = (each.permute(0, 3, 1, 2) for each in (context, self.classify(context)))
             maps = torch.cat(depth, dim=1), torch.cat(guess, dim=1), *planes, middle.float()
             stacked = (stack_views(each, batch) for each in maps)
-            return Views._make([cameras, *stacked, self.token_norm(tokens), matching]), previous
+            return Views._make([cameras, *stacked, self.token_norm(tokens), matching]), past
 
 
 def _horizon_code(cameras: Cameras, height: int, width: int) -> Float[Tensor, "b*views height width 3"]:

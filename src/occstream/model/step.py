@@ -18,12 +18,12 @@ from occstream.model.devices import reduced_precision
 from occstream.model.encoder import GaussianEncoder
 from occstream.model.gaussians import GaussianHead, Gaussians
 from occstream.model.inputs import Inputs
+from occstream.model.keyframes import Keyframes
 from occstream.model.lift import lift
 from occstream.model.memory import Memory, Motion, prune, refill, updated_confidence
 from occstream.model.panoptic import Panoptic, assemble
 from occstream.model.recall import FineMemory, Recall, Restore
 from occstream.model.space import Space
-from occstream.model.stereo import Snapshot
 from occstream.model.surfaces import add_unsure_surfaces
 from occstream.model.tensors import Record, choose, map_tensors, take_all
 from occstream.model.tracks import Tracks, move_tracks, update_tracks
@@ -36,7 +36,7 @@ class State(NamedTuple):
 
     memory: Memory
     tracks: Tracks
-    snapshot: Snapshot
+    keyframes: Keyframes
     frames: Int64[Tensor, " b"]  # Since the memory was last empty.
     ids_used: Int64[Tensor, " b"]
 
@@ -46,7 +46,7 @@ class Evidence(NamedTuple):
 
     views: Views
     volume: Volume
-    snapshot: Snapshot
+    keyframes: Keyframes
 
 
 class Perception(NamedTuple):
@@ -100,21 +100,21 @@ class SGE(nn.Module):
         memory = Memory.empty(batch, config.gaussians, config.width)
         tracks = Tracks.empty(batch, config.track_slots, config.width, self.things)
         size = (side // STRIDES[0] if config.stereo else 1 for side in (config.image_height, config.image_width))
-        state = State(memory, tracks, Snapshot.empty(batch, views, *size), zeros, zeros)
+        state = State(memory, tracks, Keyframes.empty(batch, views, *size), zeros, zeros)
         return map_tensors(lambda values: values.to(self.movable.device), state)
 
-    def see(self, inputs: Inputs, previous: Snapshot) -> Evidence:
-        previous = self._unless_stale(inputs, previous).moved(inputs.current_from_previous)
+    def see(self, inputs: Inputs, past: Keyframes) -> Evidence:
+        past = self._unless_stale(inputs, past.aged(inputs.elapsed_s)).moved(inputs.current_from_previous)
         cameras = Cameras.of(inputs)
         with reduced_precision(inputs.images.device, self.uses_bfloat16):
-            views, snapshot = self.images(inputs.images, cameras, previous)
+            views, keyframes = self.images(inputs.images, cameras, past)
         lifted = lift(views, self.space)
         with reduced_precision(inputs.images.device, self.uses_bfloat16):
-            return Evidence(views, self.volume(lifted), snapshot)
+            return Evidence(views, self.volume(lifted), keyframes)
 
     def remember(self, inputs: Inputs, state: State, evidence: Evidence | None = None) -> tuple[Perception, State]:
         """Update the memory. A warm-up frame needs no more than this."""
-        views, volume, snapshot = evidence or self.see(inputs, state.snapshot)
+        views, volume, keyframes = evidence or self.see(inputs, state.keyframes)
         memory, tracks, frames = self._unless_stale(inputs, (state.memory, state.tracks, state.frames))
         motion = views.corrected(inputs.current_from_previous)
 
@@ -128,7 +128,7 @@ class SGE(nn.Module):
         movable = self.movable[gaussians.class_logits.argmax(dim=-1)]
         memory = memory._replace(confidence=updated_confidence(memory, in_view, movable, inputs.elapsed_s))
         tracks = move_tracks(tracks, motion, inputs.elapsed_s)
-        state = State(memory, tracks, snapshot, frames + 1, state.ids_used * ~inputs.reset)
+        state = State(memory, tracks, keyframes, frames + 1, state.ids_used * ~inputs.reset)
         return Perception(views, volume, gaussians, in_view, coarse), state
 
     def forward(self, inputs: Inputs, state: State, evidence: Evidence | None = None) -> tuple[Outputs, State]:

@@ -1,4 +1,4 @@
-"""Sharpening each pixel's depth by matching it against the previous frame's images."""
+"""Sharpening each pixel's depth by matching it against an earlier frame's images."""
 
 from typing import NamedTuple
 
@@ -10,29 +10,11 @@ from torch import Tensor, nn
 from occstream.model.alignment import align
 from occstream.model.cameras import Cameras, sample_views, stack_views
 from occstream.model.depth import COMPONENTS, DepthMixture
+from occstream.model.keyframes import CHANNELS, Keyframes, Snapshot
 from occstream.model.layers import residual_convs, zeroed
 
-CHANNELS = 12
 CANDIDATES = 7
 _SHARPNESS = 8.0
-
-
-class Snapshot(NamedTuple):
-    """A frame's matching features and its cameras. All zeros is no frame."""
-
-    cameras: Cameras
-    features: Float[Tensor, "b channels views*h4 w4"]
-    doubt: Float[Tensor, "b 2"]  # In the poses so far: see `align`.
-
-    @classmethod
-    def empty(cls, batch: int, views: int, height: int, width: int) -> "Snapshot":
-        focal, centre, rotation, position = (torch.zeros(batch, views, *tail) for tail in ((2,), (2,), (3, 3), (3,)))
-        cameras = Cameras(focal, centre, rotation, position, torch.zeros(batch, views, dtype=torch.bool))
-        features = torch.zeros(batch, views * height, width, CHANNELS).permute(0, 3, 1, 2)
-        return cls(cameras, features, torch.zeros(batch, 2))
-
-    def moved(self, current_from_previous: Float[Tensor, "b 4 4"]) -> "Snapshot":
-        return self._replace(cameras=self.cameras.moved(current_from_previous))
 
 
 class Matching(NamedTuple):
@@ -53,17 +35,17 @@ class Stereo(nn.Module):
         self.head = zeroed(nn.Linear(channels, CANDIDATES + 3 * COMPONENTS))
 
     def forward(
-        self, fine: Float[Tensor, "b*views h w c"], guess: DepthMixture, cameras: Cameras, previous: Snapshot
-    ) -> tuple[Float[Tensor, "b*views h w c"], Float[Tensor, "b*views 3*components h w"], Matching, Snapshot]:
-        """The new features, the change to the depth head's outputs, the evidence, and this frame's snapshot."""
+        self, fine: Float[Tensor, "b*views h w c"], guess: DepthMixture, cameras: Cameras, past: Keyframes
+    ) -> tuple[Float[Tensor, "b*views h w c"], Float[Tensor, "b*views 3*components h w"], Matching, Keyframes]:
+        """The new features, the change to the depth head's outputs, the evidence, and the next keyframes."""
         batch, (height, width) = len(cameras.present), fine.shape[1:3]
         with torch.autocast(fine.device.type, enabled=False):
             features = stack_views(F.normalize(self.describe(fine), dim=-1, eps=1e-3).permute(0, 3, 1, 2), batch)
             middle, spread = (part.detach().reshape(batch, 1, -1) for part in guess.strongest())
-            correction, doubt = None, previous.doubt
+            previous, correction = past.reference(), None
             if self.aligns:
-                correction, doubt = align(cameras, features, *previous, middle, spread)
-                previous = previous.moved(correction)
+                correction, doubt = align(cameras, features, *previous, past.doubt, middle, spread)
+                previous, past = previous.moved(correction), past.moved(correction)._replace(doubt=doubt)
             reach = (0.04 + 3.5 * spread).clamp(max=0.4)
             shifts = reach * torch.linspace(-1, 1, CANDIDATES, device=fine.device)[:, None]
             samples, seen, parallax = sweep(cameras, previous, height, width, middle, shifts)
@@ -79,7 +61,7 @@ class Stereo(nn.Module):
             shift = F.pad(shift.reshape(-1, height, width, 1).expand(-1, -1, -1, COMPONENTS), (COMPONENTS,) * 2)
         change = (0.25 * change + shift).permute(0, 3, 1, 2)
         matching = Matching(middle + shifts, contrast, seen, correction)
-        return hidden, change, matching, Snapshot(cameras, features.detach(), doubt)
+        return hidden, change, matching, past.joined_by(Snapshot(cameras, features.detach()))
 
 
 def sweep(

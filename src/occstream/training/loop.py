@@ -128,7 +128,7 @@ class Training(LightningModule):
         losses = []
         for stream, warmup, frames in turns:
             carried, (first, *_) = self._carried.pop(stream, None), (*warmup, frames[0][0])
-            if carried is None or carried.state.snapshot.cameras.present.shape != first.present.shape:
+            if carried is None or carried.state.keyframes.views != first.present.shape[1]:
                 carried = self._empty(first.present.shape[1])
             loss, self._carried[stream] = self._learn(warmup, frames, carried)
             losses.append(loss)

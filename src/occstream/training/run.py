@@ -19,7 +19,7 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from occstream.data.classes import OCC3D_NUSCENES, ClassSet
 from occstream.data.scene import Scene
 from occstream.data.scenes import labelled
-from occstream.errors import InputError, blame
+from occstream.errors import InputError, blame, check_version
 from occstream.files import remove_partials, visible_entries, write_json, writing_to
 from occstream.folders import claimed
 from occstream.geometry.grid import Grid
@@ -178,8 +178,7 @@ def _stored_identity(path: Path) -> dict[str, Any]:
         stored = msgspec.json.decode(path.read_bytes(), type=dict)
         if not {"occstream", "version", "config"} <= stored.keys():
             raise InputError("was not written by `occstream train`; choose another --out")
-        if stored["version"] != RUN_VERSION:
-            raise InputError(f"is format version {stored['version']}, not {RUN_VERSION}; upgrade occstream")
+        check_version(stored["version"], RUN_VERSION)
         return stored | {"config": _plain(msgspec.convert(stored["config"], TrainingConfig))}
 
 
