@@ -11,6 +11,7 @@ import toy
 
 from occstream import Tracker
 from occstream.data.boxes import read_boxes
+from occstream.data.predictions import ModelName, PredictionFolder
 from occstream.viewing.board import HEIGHT, WIDTH
 from occstream.viewing.colours import track_colours
 from occstream.viewing.perspective import Perspective
@@ -69,6 +70,16 @@ def test_no_command_replaces_a_users_file(run, copy, command, tmp_path):
         with pytest.raises(SystemExit, match="choose another"):
             command(*arguments)
     assert {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()} == before
+
+
+@pytest.mark.parametrize(("model", "name"), [("tiny.safetensors", "toy"), ("model.safetensors", "sim-0-0000")])
+def test_the_demo_leaves_a_users_predictions_alone(scene, command, tmp_path, model, name):
+    own, folder = scene[:], PredictionFolder(tmp_path / "predictions")
+    own.name = name
+    folder.open_for([own], own.grid, own.classes, ModelName(model, "other"), overwrite=False, leads=True)
+    with pytest.raises(SystemExit, match="predictions: holds predictions that are not the demo's"):
+        command("demo", "--out", tmp_path)
+    assert list(tmp_path.iterdir()) == [folder.root]
 
 
 def test_predictions_for_other_classes_are_not_scored(run, copy, command, tmp_path):

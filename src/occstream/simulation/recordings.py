@@ -36,7 +36,7 @@ def simulate(
         raise InputError(f"--count must be positive, --length from 1 to {MAX_LENGTH}, and --seed from 0 to 2³² - 1")
     if varied and lens == "fisheye":
         raise InputError("--lens fisheye has a rig of its own; leave out --varied-rigs")
-    folders = [out / f"sim-{seed}-{index:04}" for index in range(count)]
+    folders = [out / recording_name(seed, index) for index in range(count)]
     options = {"seed": seed, "length": length, "varied_rig": varied}
     stamp = msgspec.json.encode(options if lens == "pinhole" else options | {"lens": lens}) + b"\n"
     for folder in folders:
@@ -60,6 +60,10 @@ def simulate(
             _write_tables(scene, partial)
             (partial / _STAMP_FILE).write_bytes(stamp)
     return folders
+
+
+def recording_name(seed: int, index: int) -> str:
+    return f"sim-{seed}-{index:04}"
 
 
 def _write_frames(scene: SimulatedScene, folder: Path) -> Iterator[int]:
