@@ -11,8 +11,9 @@ import toy
 
 from occstream import Tracker
 from occstream.data.boxes import read_boxes
+from occstream.data.classes import OCC3D_WAYMO
 from occstream.data.predictions import ModelName, PredictionFolder
-from occstream.viewing.board import HEIGHT, WIDTH
+from occstream.viewing.board import HEIGHT, WIDTH, Board, stuff_titles
 from occstream.viewing.colours import track_colours
 from occstream.viewing.perspective import Perspective
 
@@ -106,6 +107,13 @@ def test_view_writes_every_panel_without_a_display(run, copy, command, tmp_path,
             pictures = [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
     assert [picture.shape for picture in pictures] == [(HEIGHT, WIDTH, 3)] * count
     assert all(panel[:, 20:].std() > 10 for panel in np.split(pictures[-1][250:700], 3, axis=1))
+
+
+def test_a_long_legend_shows_every_class(scene):
+    waymo = scene[:]
+    waymo.classes, waymo.labels = OCC3D_WAYMO, lambda *_, **__: None
+    swatches = Board(waymo, None, 0).draw(0)[HEIGHT - 48]
+    assert stuff_titles([OCC3D_WAYMO]).keys() <= set(map(tuple, swatches.tolist()))
 
 
 def test_an_l_ahead_and_left_is_drawn_up_and_left():

@@ -79,11 +79,12 @@ class Board:
         ]
         shown = [self._layout[1], *[self._scene.classes] * ("Labels" in self._panels)]
         entries += [(title, np.array([colour])) for colour, title in stuff_titles(shown).items()]
-        left = 14
+        # A long legend is drawn whole, and then narrowed to fit.
+        length = sum(16 * len(swatch) + 6 + _text_width(name, _FONT_SCALE) + 22 for name, swatch in entries)
+        row, left = np.full((_LEGEND_HEIGHT // 2, max(14 + length, WIDTH), 3), BACKGROUND, np.uint8), 14
         for name, swatch in entries:
-            if left > WIDTH - 260:
-                break
-            left = _write(area, name, _paint(area, swatch.repeat(16, axis=0), left, 8) + 6, 22) + 22
+            left = _write(row, name, _paint(row, swatch.repeat(16, axis=0), left, 8) + 6, 22) + 22
+        area[: len(row)] = cv2.resize(row, (WIDTH, len(row)), interpolation=cv2.INTER_AREA)
         if self._panels[-1].startswith("Memory"):
             left = _write(area, "confidence 0", WIDTH - 370, 52) + 8
             _write(area, "1", _paint(area, confidence_colours(np.linspace(0, 1, 200)), left, 38) + 8, 52)
