@@ -28,7 +28,8 @@ from occstream.geometry.lens import Lens
 from occstream.geometry.poses import yaw_pose
 from occstream.viewing import layers
 from occstream.viewing.colours import VERDICT_COLOURS, confidence_colours, track_colours
-from occstream.viewing.layers import Judge, Trails, Voxels, shell
+from occstream.viewing.layers import Judge, Trails, Voxels, shell, track_tops
+from occstream.viewing.perspective import Perspective
 from occstream.viewing.server import Server, split_into_parts
 from occstream.viewing.timeline import field_of_view
 
@@ -94,7 +95,7 @@ def test_each_kind_of_error_is_told_apart():
 
     road, car, free = toy.ROAD, toy.CAR, toy.FREE
     truth = row(road, road, free, road, car, car, car, free, free), row(0, 0, 0, 0, 1, 1, 1, 0, 0)
-    labels, judge = Labels(*truth, row(*[True] * 8, False), None), Judge(free)
+    labels, judge = Labels(*truth, row(*[True] * 8, False), None), Judge(toy.CLASSES)
     semantics = row(road, free, road, car, car, car, car, free, road)
     voxels, verdicts = judge.step(Voxels(semantics, row(0, 0, 0, 0, 7, 7, 8, 0, 0)), labels)
     assert voxels.tolist() == list(range(7))
@@ -104,6 +105,16 @@ def test_each_kind_of_error_is_told_apart():
     # A frame without an id is an error, and does not hide the switch after it.
     for number, verdict in ((0, layers.WRONG_ID), (8, layers.WRONG_ID), (8, layers.RIGHT_OBJECT)):
         assert judge.step(Voxels(semantics, truth[1] * number), labels)[1][4:].tolist() == [verdict] * 3
+
+
+def test_ids_on_stuff_are_no_objects():
+    plain = Voxels(*toy.world(0))
+    numbered = plain._replace(instances=np.where(plain.semantics == toy.WALL, 9, plain.instances))
+    labels = Labels(*numbered, np.ones(toy.GRID.shape, bool), None)
+    assert set(Judge(toy.CLASSES).step(plain, labels)[1]) == {layers.RIGHT_STUFF, layers.RIGHT_OBJECT}
+    assert track_tops(numbered, toy.GRID, toy.CLASSES)[0].tolist() == [1, 2, 3]
+    perspective = Perspective(toy.GRID, toy.CLASSES, 100, 100)
+    assert np.array_equal(perspective.voxels(*numbered), perspective.voxels(*plain))
 
 
 def test_trails_stay_on_the_ground_and_end_after_three_seconds():

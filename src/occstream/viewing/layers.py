@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float64, Int, Int32, Int64, UInt8
 
+from occstream.data.classes import ClassSet
 from occstream.data.labels import Labels
 from occstream.geometry.grid import Grid
 from occstream.geometry.poses import Pose, invert, transform
@@ -34,10 +35,12 @@ def unravel(voxels: Int64[np.ndarray, " n"], grid: Grid) -> Int32[np.ndarray, "n
 
 
 def track_tops(
-    instances: Int[np.ndarray, "x y z"], grid: Grid
+    panoptic: Voxels, grid: Grid, classes: ClassSet
 ) -> tuple[Int[np.ndarray, " n"], Int64[np.ndarray, " n"], Float64[np.ndarray, "n 3"]]:
-    """Each id, one of its voxels, and a point just above the middle of them all, where they do not hide it."""
+    """Each thing's id, one of its voxels, and a point just above the middle of them all, where they do not hide it."""
+    semantics, instances = panoptic
     voxels = np.flatnonzero(instances > 0)
+    voxels = voxels[classes.is_thing[semantics.ravel()[voxels]]]
     voxels = voxels[np.argsort(instances.ravel()[voxels], kind="stable")]
     ids, starts, counts = np.unique(instances.ravel()[voxels], return_index=True, return_counts=True)
     centres = grid.flat_centres(voxels)
@@ -69,14 +72,15 @@ class Trails:
 class Judge:
     """Compares one scene's predictions with its labels, frame after frame."""
 
-    def __init__(self, free: int) -> None:
-        self._free = free
+    def __init__(self, classes: ClassSet) -> None:
+        self._free, self._is_thing = classes.free, classes.is_thing
         self._partners: dict[int, int] = {}  # For each labelled object, the id that last covered most of it.
 
     def step(self, predicted: Voxels, labels: Labels) -> tuple[Int64[np.ndarray, " n"], Int64[np.ndarray, " n"]]:
         """The shell of what either holds in the camera mask, and a verdict on each of its voxels."""
         voxels = shell(labels.mask_camera & ((labels.semantics != self._free) | (predicted.semantics != self._free)))
         kind, given, true_kind, true_id = (array.ravel()[voxels] for array in (*predicted, *labels[:2]))
+        true_id = true_id * self._is_thing[true_kind]  # As in the default protocol, an id on stuff is no object.
         objects = np.flatnonzero(true_id > 0)
         wrong_id = np.zeros(len(voxels), bool)
         wrong_id[objects] = self._strays(true_id[objects].astype(np.int64), given[objects])

@@ -36,7 +36,8 @@ class Perspective:
         hits = cast_rays(semantics != self._classes.free, self._grid, self.camera.position, self._rays)
         met = np.flatnonzero(hits.voxel >= 0)
         voxel = hits.voxel[met]
-        colours, ids = self._colours[semantics.ravel()[voxel]], instances.ravel()[voxel]
+        kinds = semantics.ravel()[voxel]
+        colours, ids = self._colours[kinds], instances.ravel()[voxel] * self._classes.is_thing[kinds]
         colours[ids > 0] = track_colours(ids[ids > 0])
         height = (voxel % self._grid.shape[2]).astype(np.float32) / self._grid.shape[2]
         picture = self._blank()

@@ -230,7 +230,7 @@ class _Painter:
     def __init__(self, key: str, grid: Grid, classes: ClassSet) -> None:
         self.key, self.grid, self.classes = key, grid, classes
         self.class_colours = class_colours(classes, tell_things_apart=True)
-        self._path, self._trails, self._judge = f"{EGO}/{key}", Trails(), Judge(classes.free)
+        self._path, self._trails, self._judge = f"{EGO}/{key}", Trails(), Judge(classes)
 
     def voxels(self, voxels: Voxels, frame: Frame) -> Entities:
         """Stuff is most of the voxels and looks the same by class and by track, so it is stored once."""
@@ -240,10 +240,9 @@ class _Painter:
         stuff, things = shown[~is_thing], shown[is_thing]
         by_track = track_colours(instances[things])
         by_track[instances[things] == 0] = THING_WITHOUT_ID
-        ids, samples, tops = track_tops(voxels.instances, self.grid)
+        ids, samples, tops = track_tops(voxels, self.grid, self.classes)
         trails, colours = self._trails.step(frame.timestamp_ns, frame.world_from_ego, ids, tops), track_colours(ids)
-        kinds = (*self.classes.names, "free")
-        names = [f"{kinds[kind]} {number}" for kind, number in zip(semantics[samples], ids, strict=True)]
+        names = [f"{self.classes.names[kind]} {number}" for kind, number in zip(semantics[samples], ids, strict=True)]
         return {
             f"{self._path}/stuff": self._cubes(stuff, self.class_colours[semantics[stuff]]),
             f"{self._path}/classes": self._cubes(things, self.class_colours[semantics[things]]),
