@@ -218,6 +218,21 @@ def test_mistakes_get_a_message_and_lose_nothing(recording, scene, predictions, 
     assert {path: path.read_bytes() for path in tmp_path.iterdir() if path.is_file()} == before
 
 
+@pytest.mark.parametrize("suffix", ["png", "rrd"])
+@pytest.mark.parametrize(("field", "value"), [("rotations", 0), ("scales", np.inf), ("centres", np.nan)])
+def test_broken_gaussians_name_their_file(recording, scene, command, tmp_path, suffix, field, value):
+    voxels = dict(zip(("semantics", "instances"), toy.world(0), strict=True))
+    broken = GAUSSIANS._replace(**{field: np.full_like(getattr(GAUSSIANS, field), value)})
+    PredictionFolder(tmp_path).write_frame(scene, 0, voxels, broken)
+    with pytest.raises(SystemExit, match=f"{toy.START_NS}.npz: a Gaussian is not finite"):
+        command("view", recording, tmp_path, "--frames", ":1", "--out", tmp_path / f"a.{suffix}")
+
+
+def test_a_huge_gaussian_fills_the_picture():
+    picture = Perspective(toy.GRID, toy.CLASSES, 50, 50).gaussians(GAUSSIANS._replace(scales=np.full((1, 3), 1e9)))
+    assert picture[0, 0].tolist() == confidence_colours(GAUSSIANS.confidence)[0].tolist()
+
+
 def test_a_file_that_cannot_grow_is_reported_and_removed(recording, tmp_path):
     done = subprocess.run(
         [sys.executable, "-B", "-m", "occstream", "view", recording, "--out", tmp_path / "a.rrd"],

@@ -20,6 +20,7 @@ from occstream.viewing.colours import (
     confidence_colours,
     track_colours,
 )
+from occstream.viewing.layers import read_gaussians
 from occstream.viewing.perspective import Perspective
 
 WIDTH = 1920
@@ -36,7 +37,7 @@ class Board:
         self._panels = ["Prediction"] * bool(predictions)
         if any(map(scene.has_labels, range(len(scene)))):
             self._panels.append("Labels")
-        if predictions and predictions.gaussians(scene, 0):
+        if predictions and read_gaussians(predictions, scene, 0):
             self._panels.append("Memory, by confidence")
         self._panel_width = WIDTH // max(len(self._panels), 1)
         self._perspective = Perspective(scene.grid, scene.classes, self._panel_width, _PANEL_HEIGHT)
@@ -69,7 +70,7 @@ class Board:
         assert predictions
         if title == "Prediction":
             return self._predicted.voxels(*predictions.voxels(scene, index, *self._layout))
-        gaussians = predictions.gaussians(scene, index)
+        gaussians = read_gaussians(predictions, scene, index)
         return self._predicted.gaussians(gaussians) if gaussians else None
 
     def _draw_legend(self, area: Image) -> None:

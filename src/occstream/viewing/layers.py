@@ -8,6 +8,9 @@ from jaxtyping import Bool, Float64, Int, Int32, Int64, UInt8
 
 from occstream.data.classes import ClassSet
 from occstream.data.labels import Labels
+from occstream.data.predictions import GaussianArrays, PredictionFolder
+from occstream.data.scene import Scene
+from occstream.errors import InputError
 from occstream.geometry.grid import Grid
 from occstream.geometry.poses import Pose, invert, transform
 
@@ -18,6 +21,18 @@ RIGHT_STUFF, RIGHT_OBJECT, MISSED, NOT_THERE, WRONG_CLASS, WRONG_ID = range(6)  
 class Voxels(NamedTuple):
     semantics: UInt8[np.ndarray, "x y z"]
     instances: Int[np.ndarray, "x y z"]
+
+
+def read_gaussians(folder: PredictionFolder, scene: Scene, index: int) -> GaussianArrays | None:
+    """None if the frame has none to draw."""
+    gaussians = folder.gaussians(scene, index)
+    if not gaussians or not gaussians.opacity.size:
+        return None
+    if not (all(np.isfinite(values).all() for values in gaussians[:3]) and gaussians.rotations.any(axis=1).all()):
+        raise InputError(
+            f"{folder.frame_path(scene, index)}: a Gaussian is not finite, or its quaternion is zero; predict again"
+        )
+    return gaussians
 
 
 def shell(solid: Bool[np.ndarray, "x y z"]) -> Int64[np.ndarray, " n"]:

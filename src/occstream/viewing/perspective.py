@@ -17,6 +17,7 @@ from occstream.viewing.colours import BACKGROUND, TEXT, class_colours, confidenc
 _PITCH = np.radians(52)
 _FACE_LIGHT = np.array([0.8, 0.62, 1.0], np.float32)
 _SUBPIXEL_BITS = 4
+_MAX_RADIUS = 4096  # In pixels: more than any picture, and within OpenCV's integers.
 
 
 class Perspective:
@@ -51,7 +52,7 @@ class Perspective:
         on_screen = self.camera.ego_from_camera[:3, :2].T @ axes * (self.camera.fx / depth)[:, None, None]
         variances, directions = np.linalg.eigh(on_screen @ on_screen.mT)
         degrees = np.degrees(np.arctan2(directions[:, 1, 0], directions[:, 0, 0]))
-        radii = np.sqrt(variances.clip(min=1))
+        radii = np.sqrt(variances.clip(1, _MAX_RADIUS**2))
         order = np.argsort(-depth)
         order = order[self.camera.contains(pixels, depth - 1)[order]]
         centres, radii = ((values * (1 << _SUBPIXEL_BITS)).astype(int) for values in (pixels[order], radii[order]))

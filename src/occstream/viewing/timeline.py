@@ -39,7 +39,7 @@ from occstream.viewing.colours import (
     confidence_colours,
     track_colours,
 )
-from occstream.viewing.layers import Judge, Trails, Voxels, shell, track_tops, unravel
+from occstream.viewing.layers import Judge, Trails, Voxels, read_gaussians, shell, track_tops, unravel
 from occstream.viewing.layout import EGO, GAUSSIAN_TABS, LEGEND_ROWS, TIMELINE, Panel, camera_entity, layout
 
 APPLICATION = "occstream-view"
@@ -153,7 +153,7 @@ class _Stage:
         scene, panels = self._scene, {}
         labelled = any(map(scene.has_labels, range(len(scene))))
         for folder, painter in zip(self._folders, self._painters, strict=True):
-            tabs = {"tracks", "classes", *(GAUSSIAN_TABS if _gaussians(folder, scene, 0) else ())}
+            tabs = {"tracks", "classes", *(GAUSSIAN_TABS if read_gaussians(folder, scene, 0) else ())}
             if labelled and self._comparable(painter):
                 tabs.add("errors")
             elif labelled:
@@ -192,7 +192,10 @@ class _Stage:
             {name: screen.show(frame, name) for name, screen in screens.items()},
             scene.labels(index, with_lidar_mask=False) if scene.has_labels(index) else None,
             [
-                (Voxels(*folder.voxels(scene, index, painter.grid, painter.classes)), _gaussians(folder, scene, index))
+                (
+                    Voxels(*folder.voxels(scene, index, painter.grid, painter.classes)),
+                    read_gaussians(folder, scene, index),
+                )
                 for folder, painter in zip(self._folders, self._painters, strict=True)
             ],
         )
@@ -309,11 +312,6 @@ def field_of_view(camera: Camera, reach: float) -> list[Float64[np.ndarray, "poi
     rim = np.concatenate([rays[0, :-1], rays[:-1, -1], rays[-1, :0:-1], rays[::-1, 0]])
     rim = camera.position + reach * rim / np.linalg.norm(rim, axis=1, keepdims=True)
     return [rim, *(np.array([camera.position, corner]) for corner in rim[:-1:8])]
-
-
-def _gaussians(folder: PredictionFolder, scene: Scene, index: int) -> GaussianArrays | None:
-    gaussians = folder.gaussians(scene, index)
-    return gaussians if gaussians and gaussians.opacity.size else None
 
 
 def _encoded(bgr: np.ndarray) -> rr.EncodedImage:
