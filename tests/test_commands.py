@@ -109,6 +109,12 @@ def test_view_writes_every_panel_without_a_display(run, copy, command, tmp_path,
     assert all(panel[:, 20:].std() > 10 for panel in np.split(pictures[-1][250:700], 3, axis=1))
 
 
+def test_a_video_names_its_colour_matrix(recording, command, tmp_path):
+    command("view", recording, "--frames", ":1", "--out", tmp_path / "a.mp4")
+    with av.open(str(tmp_path / "a.mp4")) as container:
+        assert next(container.decode(video=0)).colorspace == 6  # BT.601.
+
+
 def test_a_long_legend_shows_every_class(scene):
     waymo = scene[:]
     waymo.classes, waymo.labels = OCC3D_WAYMO, lambda *_, **__: None

@@ -17,9 +17,14 @@ from occstream.progress import Report, silent
 from occstream.threads import ahead
 from occstream.viewing.board import HEIGHT, WIDTH, Board
 
+_BT_601 = 6  # FFmpeg's AVCOL_SPC_SMPTE170M.
+
 
 def view(scenes: Sequence[Scene], predictions: Path | None, out: Path, report: Report = silent) -> None:
-    """An .mp4 or .gif plays the scenes one after another, in real time. A .png shows the last frame."""
+    """An .mp4 or .gif plays the scenes one after another, at their usual rate rounded to 1 to 50 Hz.
+
+    A .png shows the last frame.
+    """
     suffix, folder = out.suffix.lower(), open_predictions(predictions) if predictions else None
     check_signed(out, "view")
     starts_ns = [int(scene.timestamps_ns[0]) for scene in scenes]
@@ -57,6 +62,8 @@ def _encode(pictures: Iterable[Image], path: Path, rate: int, *, gif: bool) -> N
         assert isinstance(stream, av.VideoStream)
         codec = stream.codec_context
         codec.width, codec.height, codec.pix_fmt = WIDTH, HEIGHT, "pal8" if gif else "yuv420p"
+        if not gif:  # OpenCV's matrix. Unless told, players take a picture this large for BT.709.
+            codec.colorspace = _BT_601
         palette = _palette_filter(rate) if gif else None
         for number, picture in enumerate(pictures):
             # OpenCV converts to YUV six times as fast as FFmpeg.
