@@ -203,3 +203,16 @@ def test_malformed_predictions_are_refused(recording, truth, command, change, me
     np.savez(truth / "toy" / f"{toy.START_NS}.npz", semantics=semantics, instances=instances)
     with pytest.raises(SystemExit, match=message):
         command("evaluate", recording, truth)
+
+
+def test_ids_that_are_not_integers_are_refused():
+    labels = Labels(np.array([CAR]), np.array([1]), np.array([True]), None)
+    with pytest.raises(InputError, match="must be integers, not float64"):
+        Scorer(toy.CLASSES).add(labels, labels.semantics, np.array([0.5]))
+
+
+def test_one_scene_is_scored_and_none_is_refused(recording, scene, tmp_path):
+    shutil.copytree(recording / "labels", tmp_path / "toy")
+    assert evaluate(scene[:1], tmp_path, quick=True).stq == 100
+    with pytest.raises(InputError, match="no scenes to score"):
+        evaluate([], tmp_path)

@@ -81,6 +81,11 @@ def test_points_are_found_in_the_millions_and_the_map_lies_where_they_do(ramp):
             ramp.at(points)
 
 
+def test_ragged_points_are_refused(ramp):
+    with pytest.raises(InputError, match="the points: "):
+        ramp.at([[1, 2, 3], [1, 2]])
+
+
 def test_a_trackers_result_answers_in_the_frames_world(scene):
     result = Tracker(SGE(toy.MODEL, scene.grid, scene.classes), "cpu", bfloat16=False).step(scene[3])
     centres = transform(scene.world_from_ego(3), scene.grid.centres(np.moveaxis(np.indices(scene.grid.shape), 0, -1)))

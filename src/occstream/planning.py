@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.ndimage import distance_transform_edt
 
 from occstream.data.classes import GROUND_NAMES, ClassSet
-from occstream.errors import InputError
+from occstream.errors import InputError, blame
 from occstream.geometry.grid import Grid
 from occstream.geometry.poses import Pose, invert, rigid, transform
 
@@ -92,7 +92,8 @@ def contents_at(
     world_from_ego: Pose,
     free: int,
 ) -> Contents:
-    given = np.asarray(world_points)
+    with blame("the points", ValueError):
+        given = np.asarray(world_points)
     if given.dtype.kind not in "iuf" or (given.shape[-1:] != (3,) and given.shape != (0,)):
         raise InputError(f"the points are {given.dtype} of shape {given.shape}; expected numbers of shape [..., 3]")
     if given.dtype.kind == "f" and np.spacing(given.dtype.type(abs(world_from_ego[:3, 3]).max())) > grid.voxel_size / 4:

@@ -19,7 +19,7 @@ from occstream.ranks import Exchange, Rank
 
 
 def evaluate(
-    scenes: Sequence[Scene],
+    scenes: Scene | Sequence[Scene],
     predictions: str | Path,
     report: Report = silent,
     *,
@@ -27,7 +27,7 @@ def evaluate(
     quick: bool = False,
 ) -> Evaluation:
     """Score every labelled frame of the scenes. Each must have a prediction. `quick` leaves out what needs poses."""
-    job = Job(scenes, Path(predictions), protocol, quick=quick)
+    job = Job([scenes] if isinstance(scenes, Scene) else scenes, Path(predictions), protocol, quick=quick)
     return job.summarise(job.tally(job.scenes, report))
 
 
@@ -35,6 +35,8 @@ class Job:
     """Checks all scenes before any is scored, so that every process fails early and for the same reason."""
 
     def __init__(self, scenes: Sequence[Scene], predictions: Path, protocol: str, *, quick: bool) -> None:
+        if not scenes:
+            raise InputError("there are no scenes to score; give those of `load_scenes`")
         self.scenes, self._folder = labelled(scenes), open_predictions(predictions)
         first = self.scenes[0]
         if cause := layout_difference(*self._folder.layout(first), first):

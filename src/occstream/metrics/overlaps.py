@@ -24,6 +24,8 @@ class Comparison:
         arrays = (labels.semantics, labels.instances, semantics, instances, labels.mask_camera)
         if len(shapes := {array.shape for array in arrays}) > 1:  # The kernels do not check bounds.
             raise InputError(f"labels and predictions must have one shape, not {' and '.join(map(str, shapes))}")
+        for array in (array for array in arrays[:4] if array.dtype.kind not in "iu"):  # The kernels truncate.
+            raise InputError(f"classes and ids must be integers, not {array.dtype}; convert them with astype(int)")
         self.true_class, self.true_id, self.found_class, self.found_id, self.visible = map(np.ravel, arrays)
         self._free = free
 
