@@ -2,7 +2,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import tyro
+
 from occstream.cli.options import Data, SceneOptions, parse
+from occstream.data import DEFAULT_BOX_DISTANCE_M
 
 
 @dataclass(kw_only=True)
@@ -14,6 +17,7 @@ class Export(SceneOptions):
     """The .onnx file."""
     model: Path | None = None
     """A .safetensors file or a run folder. The default is the bundled model, tiny."""
+    box_distance: tyro.conf.Suppress[float] = DEFAULT_BOX_DISTANCE_M
 
 
 def run(arguments: Sequence[str]) -> None:

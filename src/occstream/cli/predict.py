@@ -6,6 +6,7 @@ from typing import Literal
 import tyro
 
 from occstream.cli.options import Data, Device, SceneOptions, parse
+from occstream.data import DEFAULT_BOX_DISTANCE_M
 from occstream.process import keep_freed_memory, lasting_objects
 
 
@@ -28,6 +29,7 @@ class Predict(SceneOptions):
     """Whose layout of files to write."""
     overwrite: tyro.conf.FlagCreatePairsOff[bool] = False
     """Track finished scenes again, and replace predictions in --out of another model, format or frames."""
+    box_distance: tyro.conf.Suppress[float] = DEFAULT_BOX_DISTANCE_M
 
 
 def run(arguments: Sequence[str]) -> None:
