@@ -11,7 +11,9 @@ import toy
 
 from occstream import Tracker
 from occstream.data.boxes import read_boxes
-from occstream.viewing.board import HEIGHT, WIDTH
+from occstream.data.classes import OCC3D_WAYMO
+from occstream.data.predictions import ModelName, PredictionFolder
+from occstream.viewing.board import HEIGHT, WIDTH, Board, stuff_titles
 from occstream.viewing.colours import track_colours
 from occstream.viewing.perspective import Perspective
 
@@ -71,6 +73,16 @@ def test_no_command_replaces_a_users_file(run, copy, command, tmp_path):
     assert {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()} == before
 
 
+@pytest.mark.parametrize(("model", "name"), [("tiny.safetensors", "toy"), ("model.safetensors", "sim-0-0000")])
+def test_the_demo_leaves_a_users_predictions_alone(scene, command, tmp_path, model, name):
+    own, folder = scene[:], PredictionFolder(tmp_path / "predictions")
+    own.name = name
+    folder.open_for([own], own.grid, own.classes, ModelName(model, "other"), overwrite=False, leads=True)
+    with pytest.raises(SystemExit, match="predictions: holds predictions that are not the demo's"):
+        command("demo", "--out", tmp_path)
+    assert list(tmp_path.iterdir()) == [folder.root]
+
+
 def test_predictions_for_other_classes_are_not_scored(run, copy, command, tmp_path):
     command("predict", copy, "--model", run, "--out", tmp_path / "pred")
     (copy / "rig.yaml").write_text((copy / "rig.yaml").read_text() + "classes: occ3d-waymo\n")
@@ -95,6 +107,19 @@ def test_view_writes_every_panel_without_a_display(run, copy, command, tmp_path,
             pictures = [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
     assert [picture.shape for picture in pictures] == [(HEIGHT, WIDTH, 3)] * count
     assert all(panel[:, 20:].std() > 10 for panel in np.split(pictures[-1][250:700], 3, axis=1))
+
+
+def test_a_video_names_its_colour_matrix(recording, command, tmp_path):
+    command("view", recording, "--frames", ":1", "--out", tmp_path / "a.mp4")
+    with av.open(str(tmp_path / "a.mp4")) as container:
+        assert next(container.decode(video=0)).colorspace == 6  # BT.601.
+
+
+def test_a_long_legend_shows_every_class(scene):
+    waymo = scene[:]
+    waymo.classes, waymo.labels = OCC3D_WAYMO, lambda *_, **__: None
+    swatches = Board(waymo, None, 0).draw(0)[HEIGHT - 48]
+    assert stuff_titles([OCC3D_WAYMO]).keys() <= set(map(tuple, swatches.tolist()))
 
 
 def test_an_l_ahead_and_left_is_drawn_up_and_left():

@@ -20,6 +20,7 @@ from occstream.viewing.colours import (
     confidence_colours,
     track_colours,
 )
+from occstream.viewing.layers import read_gaussians
 from occstream.viewing.perspective import Perspective
 
 WIDTH = 1920
@@ -36,7 +37,7 @@ class Board:
         self._panels = ["Prediction"] * bool(predictions)
         if any(map(scene.has_labels, range(len(scene)))):
             self._panels.append("Labels")
-        if predictions and predictions.gaussians(scene, 0):
+        if predictions and read_gaussians(predictions, scene, 0):
             self._panels.append("Memory, by confidence")
         self._panel_width = WIDTH // max(len(self._panels), 1)
         self._perspective = Perspective(scene.grid, scene.classes, self._panel_width, _PANEL_HEIGHT)
@@ -69,7 +70,7 @@ class Board:
         assert predictions
         if title == "Prediction":
             return self._predicted.voxels(*predictions.voxels(scene, index, *self._layout))
-        gaussians = predictions.gaussians(scene, index)
+        gaussians = read_gaussians(predictions, scene, index)
         return self._predicted.gaussians(gaussians) if gaussians else None
 
     def _draw_legend(self, area: Image) -> None:
@@ -79,11 +80,12 @@ class Board:
         ]
         shown = [self._layout[1], *[self._scene.classes] * ("Labels" in self._panels)]
         entries += [(title, np.array([colour])) for colour, title in stuff_titles(shown).items()]
-        left = 14
+        # A long legend is drawn whole, and then narrowed to fit.
+        length = sum(16 * len(swatch) + 6 + _text_width(name, _FONT_SCALE) + 22 for name, swatch in entries)
+        row, left = np.full((_LEGEND_HEIGHT // 2, max(14 + length, WIDTH), 3), BACKGROUND, np.uint8), 14
         for name, swatch in entries:
-            if left > WIDTH - 260:
-                break
-            left = _write(area, name, _paint(area, swatch.repeat(16, axis=0), left, 8) + 6, 22) + 22
+            left = _write(row, name, _paint(row, swatch.repeat(16, axis=0), left, 8) + 6, 22) + 22
+        area[: len(row)] = cv2.resize(row, (WIDTH, len(row)), interpolation=cv2.INTER_AREA)
         if self._panels[-1].startswith("Memory"):
             left = _write(area, "confidence 0", WIDTH - 370, 52) + 8
             _write(area, "1", _paint(area, confidence_colours(np.linspace(0, 1, 200)), left, 38) + 8, 52)
