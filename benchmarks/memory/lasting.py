@@ -29,7 +29,7 @@ def walls(scene, labels, found):
 
 
 def departures(scene, labels, found):
-    """Of the voxels found of a standing car that then left: how many are gone in the second frame that sees them free."""
+    """Of the voxels found of a standing car that then left: how many are gone in their second clear frame."""
     classes, boxes, last_stood = scene.classes, [scene.boxes(index) for index in range(len(scene))], {}
     for index, each in enumerate(boxes):
         standing = (np.linalg.norm(each.velocities, axis=1) < STANDING_M_PER_S) & (

@@ -62,6 +62,8 @@ def write_json(path: Path, value: object) -> None:
 
 def check_may_replace(path: Path | None, key: str, kind: str) -> None:
     """A `--json` file may be new, empty, or an earlier one, which is known by its `key`."""
+    if path and path.is_dir():
+        raise InputError(f"{path}: is a folder; give --json the name of a file")
     if path and path.is_file() and path.stat().st_size:
         with suppress(msgspec.DecodeError):
             if key in msgspec.json.decode(path.read_bytes(), type=dict):

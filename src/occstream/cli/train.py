@@ -56,7 +56,7 @@ class Train(SceneOptions):
 
 
 def _parse(arguments: Sequence[str], voxel_size: float | None = None) -> Train:
-    """The preset, --init, the data's voxel size and --config set the defaults of the other options, so they are read first."""
+    """The preset, --init, the data's voxel size and --config set the other options' defaults, so they come first."""
     first = argparse.ArgumentParser("occstream train", add_help=False, allow_abbrev=False)
     first.add_argument("--preset", choices=PRESETS, default="tiny")
     first.add_argument("--init")
