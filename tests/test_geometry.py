@@ -131,3 +131,12 @@ def test_a_point_lies_in_the_voxel_that_is_found_for_it(seed):
     assert np.array_equal(
         inside, np.abs(transform(grid.ego_from_index, indices) - points).max(1) <= grid.voxel_size / 2
     )
+
+
+@pytest.mark.parametrize("seconds", [-0.19, -1e-9, 1 + 1e-9, 1.19])
+def test_extrapolation_does_not_magnify_the_noise_of_frequent_poses(seconds):
+    times, jitter = np.linspace(0, 1, 201), (-1) ** np.arange(201)
+    positions, yaws = np.outer(10 * times + 0.01 * jitter, [1, 0, 0]), 0.5 * times + 0.002 * jitter
+    path = Trajectory(toy.START_NS + np.arange(201) * 5_000_000, positions, Rotation.from_euler("z", yaws[:, None]))
+    error = invert(yaw_pose(0.5 * seconds, (10 * seconds, 0, 0))) @ path.at(toy.START_NS + round(seconds * 1e9))
+    assert np.linalg.norm(error[:3, 3]) < 0.06 and abs(error[1, 0]) < 0.012

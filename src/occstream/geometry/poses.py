@@ -78,7 +78,15 @@ class Trajectory:
         if self._turns is None:
             return rigid(self._rotations[0], self._positions[0])
         before = int(np.clip(np.searchsorted(times, time_ns) - 1, 0, len(times) - 2))
-        share = (time_ns - times[before]) / (times[before + 1] - times[before])
-        start, end = self._positions[before : before + 2]
-        turn = Rotation.from_rotvec(share * self._turns[before]).as_matrix()
-        return rigid(self._rotations[before] @ turn, start + share * (end - start))
+        after, turn = before + 1, self._turns[before]
+        # Past an end, the two poses span half the way still to go: a shorter step would magnify their noise.
+        if time_ns < times[0]:
+            after = min(int(np.searchsorted(times, times[0] + (times[0] - time_ns + 1) // 2)), len(times) - 1)
+        elif time_ns > times[-1]:
+            before = max(int(np.searchsorted(times, times[-1] - (time_ns - times[-1] + 1) // 2, "right")) - 1, 0)
+        if after > before + 1:
+            turn = Rotation.from_matrix(self._rotations[before].T @ self._rotations[after]).as_rotvec()
+        share = (time_ns - times[before]) / (times[after] - times[before])
+        start, end = self._positions[before], self._positions[after]
+        rotation = self._rotations[before] @ Rotation.from_rotvec(share * turn).as_matrix()
+        return rigid(rotation, start + share * (end - start))
