@@ -170,6 +170,17 @@ def test_a_clock_mismatch_is_named(copy, part, change, words):
     assert any(f"{part}: " in text and words in text for text in found(copy)[0])
 
 
+@pytest.mark.parametrize("part", ["lidar", "boxes.csv"])
+def test_microseconds_are_noticed_on_a_clock_that_starts_at_zero(copy, part):
+    for each in (*copy.glob("images/*"), *copy.glob("*.csv"), copy / "lidar", copy / "labels"):
+        retime(each, lambda time: time - toy.START_NS)
+    assert found(copy) == ([], [])
+    retime(copy / part, lambda time: time // 1000)
+    assert any(f"{part}: its timestamps look like microseconds" in text for text in found(copy)[0])
+    with pytest.raises(occstream.InputError, match=f"{part}: .*use nanoseconds"):
+        occstream.load_scenes(copy)[0].sweep_times_ns()
+
+
 def test_a_camera_out_of_step_is_not_missing_an_image(copy):
     retime(copy / "images/left", lambda time: time + 300_000_000)
     assert found(copy) == ([], [])

@@ -139,3 +139,12 @@ def test_a_camera_never_vanishes_unremarked(copy, caplog):
         contents(copy)
     shutil.rmtree(copy / "images/left")
     assert len(contents(copy)) == 6 and "no images for left" in caplog.text
+
+
+def test_even_a_lone_frame_leaves_out_boxes_and_sweeps_on_another_clock(copy, caplog):
+    (copy / "frames.csv").write_text(f"timestamp\n{toy.START_NS}\n")
+    edit(copy / "boxes.csv", lambda text: text.replace("\n17", "\n16"))
+    for path in list((copy / "lidar").iterdir()):
+        path.rename(path.with_name(f"16{path.name[2:]}"))
+    (scene,) = load_scenes(copy)
+    assert scene.points(0) is None and not len(scene.boxes(0).ids) and caplog.text.count("is left out") == 2

@@ -5,6 +5,7 @@ from jaxtyping import Int64
 
 from occstream.checking.findings import Findings, counted
 from occstream.checking.sensors import RecordingSensors
+from occstream.data.recording import in_coarser_unit
 from occstream.data.scene import Scene
 from occstream.geometry.poses import MAX_EXTRAPOLATION_NS
 
@@ -88,6 +89,7 @@ def _on_the_clock(times: Times, frames: Times, source: object, findings: Finding
     slack = max(float(np.median(np.diff(frames))) if len(frames) > 1 else 1e9, MAX_EXTRAPOLATION_NS)
     first, last = int(times[0]) - int(frames[0]), int(times[-1]) - int(frames[-1])
     apart = times[0] > frames[-1] + slack or times[-1] < frames[0] - slack
+    apart = apart or in_coarser_unit(times, int(frames[-1]))
     for factor, unit in _UNITS.items():
         if apart and frames[0] / 2 < factor * (times[0] / 2 + times[-1] / 2) < 2.0 * frames[-1]:
             findings.add(

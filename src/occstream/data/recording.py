@@ -57,6 +57,13 @@ def _check_sweep_shape(name: str, shape: tuple[int, ...]) -> None:
         raise InputError(f"{name} has more than the limit of {_MAX_POINTS:,} rows; thin the sweep")
 
 
+def in_coarser_unit(times_ns: Int64[np.ndarray, " n"], end_ns: int) -> bool:
+    """On a clock that starts near zero, microseconds still fall within the drive: all in its first instant."""
+    if not (len(times_ns) and times_ns[0] < times_ns[-1] < end_ns / 100):
+        return False
+    return bool(np.median(np.diff(np.unique(times_ns))) < _MIN_FRAME_INTERVAL_NS)
+
+
 def scene_name(folder: Path) -> str:
     return Path(os.path.abspath(folder)).name  # noqa: PTH100 (a link keeps its own name)
 
@@ -77,7 +84,7 @@ class Recording(Survey):
         self.unclaimed_folders = sorted(folders.keys() - spelt.values())
         self.label_files = _TimedFiles(label_folder or entry(path, "labels"), [".npz"])
         self.timestamps_ns = self.frame_times()
-        self._span_ns = self.timestamps_ns[0] - _CLOCK_SLACK_NS, self.timestamps_ns[-1] + _CLOCK_SLACK_NS
+        self._span_ns = int(self.timestamps_ns[0]), int(self.timestamps_ns[-1])
         intervals = np.diff(self.timestamps_ns)
         self._tolerance_ns = np.median(intervals) / 2 if len(intervals) else np.inf
         if 2 * self._tolerance_ns < _MIN_FRAME_INTERVAL_NS:
@@ -119,17 +126,17 @@ class Recording(Survey):
         return read_labels(path, self.grid, self.classes, with_lidar_mask=with_lidar_mask)
 
     def points(self, index: int) -> Float[np.ndarray, "n 3"] | None:
-        time = int(self.timestamps_ns[index])
-        if (swept := self.nearest(self.sweep_files.times_ns, time)) is None:
-            self._warn_of_other_clock(self.sweep_files.folder, self.sweep_files.times_ns)
+        time, files = int(self.timestamps_ns[index]), self.sweep_files
+        if self._is_left_out(files.folder, files.times_ns) or (swept := self.nearest(files.times_ns, time)) is None:
             return None
         sweep = self._read_sweep(swept, [])
         return transform(invert(self._pose_at(time)) @ sweep.world_from_ego, sweep.points)
 
     def boxes(self, index: int) -> Boxes:
+        if self._is_left_out(self._boxes_path, self.box_table[0]):
+            return Boxes.none()
         time = int(self.timestamps_ns[index])
         boxes = self.boxes_at(time)[0]
-        self._warn_of_other_clock(self._boxes_path, self.box_table[0])
         return boxes.moved(invert(self._pose_at(time))) if len(boxes.ids) else boxes
 
     def sweep_times_ns(self) -> Int64[np.ndarray, " sweeps"]:
@@ -215,12 +222,15 @@ class Recording(Survey):
         return np.unique(np.where(rounded, near, times_ns))
 
     def _on_other_clock(self, times_ns: Int64[np.ndarray, " n"]) -> bool:
-        return bool(len(times_ns) and (times_ns[-1] < self._span_ns[0] or times_ns[0] > self._span_ns[1]))
+        first, last = self._span_ns
+        apart = len(times_ns) and (times_ns[-1] < first - _CLOCK_SLACK_NS or times_ns[0] > last + _CLOCK_SLACK_NS)
+        return bool(apart) or in_coarser_unit(times_ns, last)
 
-    def _warn_of_other_clock(self, source: Path, times_ns: Int64[np.ndarray, " n"]) -> None:
+    def _is_left_out(self, source: Path, times_ns: Int64[np.ndarray, " n"]) -> bool:
         """Only labelling needs sweeps and boxes. Training and viewing go on without, but not in silence."""
-        if self._on_other_clock(times_ns):
+        if left_out := self._on_other_clock(times_ns):
             warn_once(f"{source}: is left out, since {_OTHER_CLOCK}")
+        return left_out
 
     def nearest(self, times_ns: Int64[np.ndarray, " n"], time_ns: int) -> int | None:
         after = int(np.searchsorted(times_ns, time_ns))
