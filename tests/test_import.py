@@ -403,3 +403,17 @@ def test_radtan_is_plumb_bob_and_a_change_of_distortion_alone_is_refused(importe
 def test_the_suggested_command_can_be_pasted(command, tmp_path):
     said = command("import", bags.write_entries(tmp_path / "bag", ROBOT + camera()), "--out", tmp_path / "my drive")
     assert command(*shlex.split(said.partition("Next: occstream")[2])[:2]).startswith("my drive: 4 frames")
+
+
+@pytest.mark.parametrize("kind", ["jpeg", "rgb8; jpeg compressed rgb8"])
+def test_compressed_images_that_later_commands_would_refuse_are_left_out(imported, kind):
+    noise = np.random.default_rng(0).integers(0, 256, PICTURE.shape, np.uint8)
+    whole, small = (cv2.imencode(".jpg", picture)[1].tobytes() for picture in (noise, noise[:32]))
+    contents = [whole[:3000] + bytes(5000), whole, small, whole[:3] + bytes(50) + whole[-2:], whole]
+    shots = [
+        bags.compressed_image("/camera/image_raw/compressed", TIMES[0] + at * 10**8, "optical", content, kind)
+        for at, content in enumerate(contents)
+    ]
+    scene = imported([*ROBOT, *shots, camera()[-1]])
+    assert [frame.timestamp_ns - TIMES[0] for frame in scene] == [10**8, 4 * 10**8]
+    assert "96×32, unlike the first" in scene.said and "cut short" in scene.said

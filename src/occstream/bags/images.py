@@ -1,5 +1,6 @@
 """Image and CompressedImage messages as files."""
 
+import io
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,6 +9,7 @@ import cv2
 import numpy as np
 
 from occstream.bags.reading import IMAGE, Message
+from occstream.data.images import read_header
 from occstream.data.writing import write_image
 from occstream.errors import InputError, blame
 from occstream.files import write_bytes
@@ -36,6 +38,8 @@ _ENDS = {b"\xff\xd8\xff": (".jpg", b"\xff\xd9"), b"\x89PN": (".png", b"IEND")}
 
 def pixels(message: Message) -> tuple[np.ndarray, str]:
     """The message's own values, and their layout."""
+    if message.__msgtype__ != IMAGE:
+        _checked_suffix(message.data.tobytes())
     with blame("the image", cv2.error):
         return _raw(message) if message.__msgtype__ == IMAGE else _decompressed(message)
 
@@ -58,16 +62,30 @@ def store_image(message: Message, stem: Path, *, size: tuple[int, int], bits: in
     """With `copy`, a JPEG or PNG that is right as it is keeps its bytes."""
     if copy and message.__msgtype__ != IMAGE and not _stored_layout(message):
         content = message.data.tobytes()
-        suffix, end = _ENDS.get(content[:3], ("", b""))
-        if suffix:
-            if end not in content[-4096:] and not content.rstrip(b"\0").endswith(end):
-                raise InputError("the image is cut short")
+        if suffix := _checked_suffix(content):
+            try:
+                header = read_header(io.BytesIO(content))
+            except (SyntaxError, OSError, ValueError) as error:
+                raise InputError("the image is damaged") from error
+            _check_size(header.size, size)
             write_bytes(stem.with_suffix(suffix), content)
             return
     image = to_rgb(*pixels(message), bits)
-    if image.shape[1::-1] != size:
-        raise InputError(f"the image is {image.shape[1]}×{len(image)}, unlike the first")
+    _check_size(image.shape[1::-1], size)
     write_image(stem.with_suffix(".jpg"), image)
+
+
+def _check_size(found: tuple[int, ...], size: tuple[int, int]) -> None:
+    if found != size:
+        raise InputError(f"the image is {found[0]}×{found[1]}, unlike the first")
+
+
+def _checked_suffix(content: bytes) -> str:
+    """That of a JPEG or PNG, which must have its end: OpenCV would make up the rest. Other formats have none."""
+    suffix, end = _ENDS.get(content[:3], ("", b""))
+    if end not in content[-4096:] and not content.rstrip(b"\0").endswith(end):
+        raise InputError("the image is cut short")
+    return suffix
 
 
 def _layout(encoding: str) -> tuple[str, int]:

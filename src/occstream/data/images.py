@@ -42,14 +42,18 @@ def read_mask(path: Path, width: int, height: int) -> Mask:
     return levels > white / 2
 
 
+def read_header(stream: io.BytesIO) -> PngImageFile | JpegImageFile:
+    """OpenCV tells an image's size only by decoding it, and a small file can hold gigabytes of pixels."""
+    return PngImageFile(stream) if stream.getvalue().startswith(_PNG_START) else JpegImageFile(stream)
+
+
 def _decode(path: Path, flags: int) -> np.ndarray:
     with decoding(path, "JPEG or PNG image", "replace or remove it"):
         if path.stat().st_size > _MAX_FILE_BYTES:
             raise InputError(f"is larger than the limit of {_MAX_FILE_BYTES >> 20} MiB")
         encoded = path.read_bytes()
-        # OpenCV tells an image's size only by decoding it, and a small file can hold gigabytes of pixels.
         stream, is_png = io.BytesIO(encoded), encoded.startswith(_PNG_START)
-        header = PngImageFile(stream) if is_png else JpegImageFile(stream)
+        header = read_header(stream)
         if max(header.size) > MAX_IMAGE_SIDE:
             raise InputError(f"is {header.width}×{header.height}, over the limit of {MAX_IMAGE_SIDE} a side; shrink it")
         image = cv2.imdecode(np.frombuffer(encoded, np.uint8), flags)
