@@ -248,6 +248,8 @@ def test_the_ego_origin_goes_to_the_ground(imported):
         assert np.allclose(scene.rig.cameras["camera"].position, CAMERA.position, atol=0.005)
         assert np.allclose(scene.world_from_ego(2), shift(2, 0, -0.35), atol=0.005)
     assert "assumed" in imported(entries).said
+    both = entries + lidar + static("base_link", "base_footprint", raised)
+    assert "as base_footprint shows" in imported(both, "--base-frame", "base_link").said
     with pytest.raises(SystemExit, match=r"axle of left_wheel is at z = 0\.00 .*--base-height"):
         imported(entries + static("base_link", "left_wheel", shift(y=0.3)))
 

@@ -52,11 +52,11 @@ def base_height(
         return given, "as given"
     if _named([base], "base_footprint"):
         return 0.0, "by its name"
-    if ground := find_ground(sweeps, base_from_lidar):
-        return round(-ground.height, 3) * (abs(ground.height) > _ON_THE_GROUND_M), "measured in the LiDAR's sweeps"
     fixed = tree.fixed_to(base)
     for footprint in _named(fixed, "base_footprint"):
         return -fixed[footprint][2, 3], f"as {footprint} shows"
+    if ground := find_ground(sweeps, base_from_lidar):
+        return round(-ground.height, 3) * (abs(ground.height) > _ON_THE_GROUND_M), "measured in the LiDAR's sweeps"
     raised = {f"camera {name}": pose for name, pose in cameras.items()}
     raised |= {f"the axle of {frame}": pose for frame, pose in fixed.items() if "wheel" in frame.lower()}
     for name in (name for name, pose in raised.items() if pose[2, 3] < _ON_THE_GROUND_M):
