@@ -1,8 +1,10 @@
 import shlex
 import shutil
+import sqlite3
 import subprocess
 import sys
 import tracemalloc
+from contextlib import closing
 from dataclasses import replace
 
 import bags
@@ -419,3 +421,11 @@ def test_compressed_images_that_later_commands_would_refuse_are_left_out(importe
     scene = imported([*ROBOT, *shots, camera()[-1]])
     assert [frame.timestamp_ns - TIMES[0] for frame in scene] == [10**8, 4 * 10**8]
     assert "96×32, unlike the first" in scene.said and "cut short" in scene.said
+
+
+def test_a_chosen_topic_whose_messages_are_lost_is_named(imported, tmp_path):
+    bag = bags.write_entries(tmp_path / "bag", ROBOT + camera(), "sqlite3")
+    with closing(sqlite3.connect(bag / "bag.db3")) as database:
+        database.executescript("DELETE FROM messages WHERE length(data) > 10000")
+    with pytest.raises(SystemExit, match="lists messages on /camera/image_raw but holds none"):
+        imported(bag, "--cameras", "/camera/image_raw,/camera/camera_info")

@@ -113,6 +113,7 @@ def _camera(
 ) -> tuple[Camera, _Stream]:
     """In the base frame."""
     rectified = is_rectified(pair.image) if choices.rectified == "auto" else choices.rectified == "yes"
+    frame = frame_id(bag.first(pair.image))
     with blame(pair.image):
         values, layout = next(_readable(pixels, bag, pair.image))
         bits = 8 if values.itemsize == 1 else used_bits(each for each, _ in _readable(pixels, bag, pair.image))
@@ -125,9 +126,7 @@ def _camera(
     traits = [f"{width}×{height}", "rectified" if rectified else camera.lens.model if camera.lens else "pinhole"]
     traits += [f"{bits} bits"] * (values.itemsize > 1) + ["its frame taken as x forward, z up"] * int(body)
     store = partial(store_image, size=(width, height), bits=bits, copy=values.itemsize == 1)
-    return camera, _Stream(
-        f"Camera {name} ({', '.join(traits)})", f"images/{name}", store, frame_id(bag.first(pair.image))
-    )
+    return camera, _Stream(f"Camera {name} ({', '.join(traits)})", f"images/{name}", store, frame)
 
 
 def _readable(read: Callable[[Message], Content], bag: Bag, topic: str) -> Iterator[Content]:
