@@ -140,3 +140,11 @@ def test_extrapolation_does_not_magnify_the_noise_of_frequent_poses(seconds):
     path = Trajectory(toy.START_NS + np.arange(201) * 5_000_000, positions, Rotation.from_euler("z", yaws[:, None]))
     error = invert(yaw_pose(0.5 * seconds, (10 * seconds, 0, 0))) @ path.at(toy.START_NS + round(seconds * 1e9))
     assert np.linalg.norm(error[:3, 3]) < 0.06 and abs(error[1, 0]) < 0.012
+
+
+@pytest.mark.parametrize("axes", [(0, 1, 2), (1, 0, 2)])
+def test_shrinking_one_side_far_more_than_the_other_does_not_alias(axes):
+    stripes = np.zeros((50, 960, 3), np.uint8)
+    stripes[:, ::7] = 255
+    width, height = np.array([64, 36])[list(axes[:2])].tolist()
+    assert resize_image(stripes.transpose(axes).copy(), width, height).std() < 20

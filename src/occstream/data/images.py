@@ -83,8 +83,12 @@ def _decode_strictly(jpeg: bytes) -> None:
 def resize_image(image: Image, width: int, height: int) -> Image:
     """Stretch without aliasing, as `Camera.resized` assumes."""
     # Area averaging is quick only at whole factors, so halve from a bilinear resize to twice the size.
-    while image.shape[1] > 4 * width and image.shape[0] > 4 * height:
-        image = cv2.resize(image, (image.shape[1] // 2, image.shape[0] // 2), interpolation=cv2.INTER_LINEAR)
+    while image.shape[1] > 4 * width or image.shape[0] > 4 * height:
+        across, down = (
+            side // 2 if side > 4 * wanted else side
+            for side, wanted in zip(image.shape[1::-1], (width, height), strict=True)
+        )
+        image = cv2.resize(image, (across, down), interpolation=cv2.INTER_LINEAR)
     if image.shape[:2] == (height, width):
         return image
     doubled = cv2.resize(image, (2 * width, 2 * height), interpolation=cv2.INTER_LINEAR)
