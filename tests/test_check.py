@@ -247,6 +247,8 @@ def test_the_command_goes_on_past_a_broken_recording_and_still_draws(command, ca
     said = capsys.readouterr().out
     assert "a: cannot be opened" in said and "millimetres" in said and "c: 6 frames, 4 cameras; LiDAR in 6" in said
     assert cv2.imread(str(tmp_path / "check.png")).shape[1] > 1280
+    with pytest.raises(SystemExit, match=r"1 error and 0 warnings in 2 scenes"):
+        command("check", tmp_path, "--scenes", "A", "C")
 
 
 @pytest.mark.parametrize("lens", [None, Lens("plumb_bob", [-0.2, 0.05]), Lens("equidistant", [0.02])])

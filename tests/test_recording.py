@@ -6,6 +6,7 @@ import pytest
 import toy
 
 from occstream import InputError, load_scenes
+from occstream.data.classes import ClassSet
 from occstream.data.rig import read_rig
 
 
@@ -148,3 +149,7 @@ def test_even_a_lone_frame_leaves_out_boxes_and_sweeps_on_another_clock(copy, ca
         path.rename(path.with_name(f"16{path.name[2:]}"))
     (scene,) = load_scenes(copy)
     assert scene.points(0) is None and not len(scene.boxes(0).ids) and caplog.text.count("is left out") == 2
+
+
+def test_a_stuff_class_is_found_however_its_accent_is_written():
+    assert ClassSet(("mur", "chauss\u00e9e"), (), ()).stuff_id("Chausse\u0301e") == 1

@@ -17,6 +17,7 @@ from occstream.checking.poses import check_poses
 from occstream.checking.sensors import RecordingSensors, Sensors
 from occstream.checking.witnesses import NO_VOTES, Witnesses
 from occstream.data import nuscenes, waymo
+from occstream.data.names import spelling
 from occstream.data.recording import Recording, scene_name
 from occstream.data.scene import Scene
 from occstream.data.scenes import recording_folders
@@ -44,6 +45,7 @@ def open_scenes(
         yield from ((scene.name, scene) for scene in load(names))
     except InputError:
         known = [] if nuscenes.is_root(root) or waymo.is_root(root) else list(map(scene_name, recording_folders(root)))
+        names = [spelling(name, known) for name in names]
         if not known or not set(names) <= set(known):
             raise
         for name in dict.fromkeys(names or known):

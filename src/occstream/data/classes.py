@@ -46,8 +46,8 @@ class ClassSet(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     def stuff_named(self, names: Iterable[str]) -> list[int]:
         """The ids of the stuff classes among these names, in the names' order and in any letter case."""
-        stuff = {name.lower(): index for index, name in enumerate(self.names) if index not in self.things}
-        return [stuff[name.lower()] for name in names if name.lower() in stuff]
+        stuff = {folded(name): index for index, name in enumerate(self.names) if index not in self.things}
+        return [stuff[name] for name in map(folded, names) if name in stuff]
 
     def stuff_id(self, name: str) -> int:
         if not (found := self.stuff_named([name])):
