@@ -63,6 +63,7 @@ def test_tables_as_people_save_them(recording, copy, form):
         ("poses.csv", "50.5", "50,5", "line 2 has 9 values for 8 columns"),
         ("boxes.csv", "pedestrian", "walker", "boxes.csv: line 4: class is 'walker'"),
         ("rig.yaml", "version: 1", "version: 2", "rig.yaml: is format version 2"),
+        ("rig.yaml", "version: 1", "lidar: {position: &p {x: 0, y: 0, z: 0}, orientation: {<<: *p, w: 0}}", "lidar: q"),
         ("rig.yaml", "fx:", "focal:", "camera 'back': .*unknown field `focal`"),
         ("rig.yaml", "width: 96", "width: 192", r"back.*png: the image is 96×64 but .* 192×64"),
         ("rig.yaml", "    fx:", "    distortion: {model: omni, coefficients: [0.1]}\n    fx:", "one of plumb_bob"),

@@ -103,7 +103,9 @@ def read_rig(path: Path) -> Rig:
         for name, fields in rig.cameras.items():
             with blame(f"camera {name!r}", msgspec.ValidationError):
                 cameras[name] = convert(fields, _Camera).camera(path.parent)
-        return Rig(cameras, rig.lidar.pose() if rig.lidar else np.eye(4), rig.grid, _class_set(rig.classes))
+        with blame("lidar"):
+            ego_from_lidar = rig.lidar.pose() if rig.lidar else np.eye(4)
+        return Rig(cameras, ego_from_lidar, rig.grid, _class_set(rig.classes))
 
 
 def _class_set(classes: str | list[str | _Class]) -> ClassSet:
