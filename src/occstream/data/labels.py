@@ -34,7 +34,7 @@ def read_labels(
 ) -> Labels:
     """A voxel is visible if it is in all `camera_masks`. For files without ids, `number` makes them from semantics."""
     required = ["semantics", *([] if number else ["instances"]), *camera_masks]
-    arrays = _read_checked(path, grid, classes, required, ["mask_lidar"] if with_lidar_mask else [])
+    arrays = read_voxels(path, grid, classes, required, ["mask_lidar"] if with_lidar_mask else [])
     return Labels(
         arrays["semantics"],
         number(arrays["semantics"]) if number else arrays["instances"],
@@ -44,15 +44,9 @@ def read_labels(
 
 
 def read_voxels(
-    path: Path, grid: Grid, classes: ClassSet, required: list[str], optional: list[str]
+    path: Path, grid: Grid, classes: ClassSet, required: Sequence[str], optional: Sequence[str] = ()
 ) -> dict[str, np.ndarray]:
-    """`semantics`, `instances` and other arrays of the grid's shape, checked."""
-    return _read_checked(path, grid, classes, ["semantics", "instances", *required], optional)
-
-
-def _read_checked(
-    path: Path, grid: Grid, classes: ClassSet, required: list[str], optional: list[str]
-) -> dict[str, np.ndarray]:
+    """Arrays of the grid's shape, checked."""
     arrays = read_arrays(path, required, optional, partial(check_shape, grid.shape, "the grid's [X, Y, Z]"))
     with blame(path):
         for name in (name for name, array in arrays.items() if array.dtype.kind == "f" and np.isnan(array).any()):

@@ -104,7 +104,7 @@ class PredictionFolder:
     def voxels(
         self, scene: Scene, index: int, grid: Grid, classes: ClassSet
     ) -> tuple[UInt8[np.ndarray, "x y z"], Int32[np.ndarray, "x y z"]]:
-        arrays = read_voxels(self.frame_path(scene, index), grid, classes, [], [])
+        arrays = read_voxels(self.frame_path(scene, index), grid, classes, ["semantics", "instances"])
         return arrays["semantics"], arrays["instances"]
 
     def gaussians(self, scene: Scene, index: int) -> GaussianArrays | None:
