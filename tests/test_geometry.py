@@ -131,3 +131,20 @@ def test_a_point_lies_in_the_voxel_that_is_found_for_it(seed):
     assert np.array_equal(
         inside, np.abs(transform(grid.ego_from_index, indices) - points).max(1) <= grid.voxel_size / 2
     )
+
+
+@pytest.mark.parametrize("seconds", [-0.19, -1e-9, 1 + 1e-9, 1.19])
+def test_extrapolation_does_not_magnify_the_noise_of_frequent_poses(seconds):
+    times, jitter = np.linspace(0, 1, 201), (-1) ** np.arange(201)
+    positions, yaws = np.outer(10 * times + 0.01 * jitter, [1, 0, 0]), 0.5 * times + 0.002 * jitter
+    path = Trajectory(toy.START_NS + np.arange(201) * 5_000_000, positions, Rotation.from_euler("z", yaws[:, None]))
+    error = invert(yaw_pose(0.5 * seconds, (10 * seconds, 0, 0))) @ path.at(toy.START_NS + round(seconds * 1e9))
+    assert np.linalg.norm(error[:3, 3]) < 0.06 and abs(error[1, 0]) < 0.012
+
+
+@pytest.mark.parametrize("axes", [(0, 1, 2), (1, 0, 2)])
+def test_shrinking_one_side_far_more_than_the_other_does_not_alias(axes):
+    stripes = np.zeros((50, 960, 3), np.uint8)
+    stripes[:, ::7] = 255
+    width, height = np.array([64, 36])[list(axes[:2])].tolist()
+    assert resize_image(stripes.transpose(axes).copy(), width, height).std() < 20

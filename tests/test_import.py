@@ -1,8 +1,10 @@
 import shlex
 import shutil
+import sqlite3
 import subprocess
 import sys
 import tracemalloc
+from contextlib import closing
 from dataclasses import replace
 
 import bags
@@ -248,6 +250,8 @@ def test_the_ego_origin_goes_to_the_ground(imported):
         assert np.allclose(scene.rig.cameras["camera"].position, CAMERA.position, atol=0.005)
         assert np.allclose(scene.world_from_ego(2), shift(2, 0, -0.35), atol=0.005)
     assert "assumed" in imported(entries).said
+    both = entries + lidar + static("base_link", "base_footprint", raised)
+    assert "as base_footprint shows" in imported(both, "--base-frame", "base_link").said
     with pytest.raises(SystemExit, match=r"axle of left_wheel is at z = 0\.00 .*--base-height"):
         imported(entries + static("base_link", "left_wheel", shift(y=0.3)))
 
@@ -403,3 +407,25 @@ def test_radtan_is_plumb_bob_and_a_change_of_distortion_alone_is_refused(importe
 def test_the_suggested_command_can_be_pasted(command, tmp_path):
     said = command("import", bags.write_entries(tmp_path / "bag", ROBOT + camera()), "--out", tmp_path / "my drive")
     assert command(*shlex.split(said.partition("Next: occstream")[2])[:2]).startswith("my drive: 4 frames")
+
+
+@pytest.mark.parametrize("kind", ["jpeg", "rgb8; jpeg compressed rgb8"])
+def test_compressed_images_that_later_commands_would_refuse_are_left_out(imported, kind):
+    noise = np.random.default_rng(0).integers(0, 256, PICTURE.shape, np.uint8)
+    whole, small = (cv2.imencode(".jpg", picture)[1].tobytes() for picture in (noise, noise[:32]))
+    contents = [whole[:3000] + bytes(5000), whole, small, whole[:3] + bytes(50) + whole[-2:], whole]
+    shots = [
+        bags.compressed_image("/camera/image_raw/compressed", TIMES[0] + at * 10**8, "optical", content, kind)
+        for at, content in enumerate(contents)
+    ]
+    scene = imported([*ROBOT, *shots, camera()[-1]])
+    assert [frame.timestamp_ns - TIMES[0] for frame in scene] == [10**8, 4 * 10**8]
+    assert "96×32, unlike the first" in scene.said and "cut short" in scene.said
+
+
+def test_a_chosen_topic_whose_messages_are_lost_is_named(imported, tmp_path):
+    bag = bags.write_entries(tmp_path / "bag", ROBOT + camera(), "sqlite3")
+    with closing(sqlite3.connect(bag / "bag.db3")) as database:
+        database.executescript("DELETE FROM messages WHERE length(data) > 10000")
+    with pytest.raises(SystemExit, match="lists messages on /camera/image_raw but holds none"):
+        imported(bag, "--cameras", "/camera/image_raw,/camera/camera_info")

@@ -6,6 +6,7 @@ import pytest
 import toy
 
 from occstream import InputError, load_scenes
+from occstream.data.classes import ClassSet
 from occstream.data.rig import read_rig
 
 
@@ -62,6 +63,7 @@ def test_tables_as_people_save_them(recording, copy, form):
         ("poses.csv", "50.5", "50,5", "line 2 has 9 values for 8 columns"),
         ("boxes.csv", "pedestrian", "walker", "boxes.csv: line 4: class is 'walker'"),
         ("rig.yaml", "version: 1", "version: 2", "rig.yaml: is format version 2"),
+        ("rig.yaml", "version: 1", "lidar: {position: &p {x: 0, y: 0, z: 0}, orientation: {<<: *p, w: 0}}", "lidar: q"),
         ("rig.yaml", "fx:", "focal:", "camera 'back': .*unknown field `focal`"),
         ("rig.yaml", "width: 96", "width: 192", r"back.*png: the image is 96×64 but .* 192×64"),
         ("rig.yaml", "    fx:", "    distortion: {model: omni, coefficients: [0.1]}\n    fx:", "one of plumb_bob"),
@@ -139,3 +141,16 @@ def test_a_camera_never_vanishes_unremarked(copy, caplog):
         contents(copy)
     shutil.rmtree(copy / "images/left")
     assert len(contents(copy)) == 6 and "no images for left" in caplog.text
+
+
+def test_even_a_lone_frame_leaves_out_boxes_and_sweeps_on_another_clock(copy, caplog):
+    (copy / "frames.csv").write_text(f"timestamp\n{toy.START_NS}\n")
+    edit(copy / "boxes.csv", lambda text: text.replace("\n17", "\n16"))
+    for path in list((copy / "lidar").iterdir()):
+        path.rename(path.with_name(f"16{path.name[2:]}"))
+    (scene,) = load_scenes(copy)
+    assert scene.points(0) is None and not len(scene.boxes(0).ids) and caplog.text.count("is left out") == 2
+
+
+def test_a_stuff_class_is_found_however_its_accent_is_written():
+    assert ClassSet(("mur", "chauss\u00e9e"), (), ()).stuff_id("Chausse\u0301e") == 1

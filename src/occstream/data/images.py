@@ -42,14 +42,18 @@ def read_mask(path: Path, width: int, height: int) -> Mask:
     return levels > white / 2
 
 
+def read_header(stream: io.BytesIO) -> PngImageFile | JpegImageFile:
+    """OpenCV tells an image's size only by decoding it, and a small file can hold gigabytes of pixels."""
+    return PngImageFile(stream) if stream.getvalue().startswith(_PNG_START) else JpegImageFile(stream)
+
+
 def _decode(path: Path, flags: int) -> np.ndarray:
     with decoding(path, "JPEG or PNG image", "replace or remove it"):
         if path.stat().st_size > _MAX_FILE_BYTES:
             raise InputError(f"is larger than the limit of {_MAX_FILE_BYTES >> 20} MiB")
         encoded = path.read_bytes()
-        # OpenCV tells an image's size only by decoding it, and a small file can hold gigabytes of pixels.
         stream, is_png = io.BytesIO(encoded), encoded.startswith(_PNG_START)
-        header = PngImageFile(stream) if is_png else JpegImageFile(stream)
+        header = read_header(stream)
         if max(header.size) > MAX_IMAGE_SIDE:
             raise InputError(f"is {header.width}×{header.height}, over the limit of {MAX_IMAGE_SIDE} a side; shrink it")
         image = cv2.imdecode(np.frombuffer(encoded, np.uint8), flags)
@@ -79,8 +83,12 @@ def _decode_strictly(jpeg: bytes) -> None:
 def resize_image(image: Image, width: int, height: int) -> Image:
     """Stretch without aliasing, as `Camera.resized` assumes."""
     # Area averaging is quick only at whole factors, so halve from a bilinear resize to twice the size.
-    while image.shape[1] > 4 * width and image.shape[0] > 4 * height:
-        image = cv2.resize(image, (image.shape[1] // 2, image.shape[0] // 2), interpolation=cv2.INTER_LINEAR)
+    while image.shape[1] > 4 * width or image.shape[0] > 4 * height:
+        across, down = (
+            side // 2 if side > 4 * wanted else side
+            for side, wanted in zip(image.shape[1::-1], (width, height), strict=True)
+        )
+        image = cv2.resize(image, (across, down), interpolation=cv2.INTER_LINEAR)
     if image.shape[:2] == (height, width):
         return image
     doubled = cv2.resize(image, (2 * width, 2 * height), interpolation=cv2.INTER_LINEAR)
