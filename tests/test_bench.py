@@ -23,6 +23,8 @@ def test_a_row_says_whether_its_target_is_met():
 def test_the_command_prints_and_writes_one_table(drive, run, command, tmp_path):
     table = tmp_path / "table.json"
     arguments = ["bench", "--parts", "step", "--data", drive, "--model", run, "--device", "cpu", "--json", table]
+    with pytest.raises(SystemExit, match="is a folder"):
+        command(*arguments[:-1], tmp_path)
     table.write_text("my notes")
     with pytest.raises(SystemExit, match="something other than a speed table"):
         command(*arguments)

@@ -69,6 +69,11 @@ def test_sound_data_raises_no_alarm(command, recording, drive, robot, tmp_path):
         assert command("check", folder).endswith("No problems found in 1 scene\n")
 
 
+def test_sweeps_without_a_finite_point_are_an_error(drive, tmp_path):
+    errors, _ = found(plant(drive, tmp_path / "blind", points=lambda points: points * np.nan))
+    assert len(errors) == 1 and "no finite point" in errors[0]
+
+
 def test_real_data_raises_no_alarm(command, street):
     assert command("check", street, "--frames", "48:").endswith("No problems found in 1 scene\n")
     assert command("check", street).endswith("No problems found in 1 scene\n")

@@ -329,6 +329,7 @@ REFUSED = {
     "K is zero": ROBOT + camera(k=np.zeros(9)),
     "distortion model is 'double_sphere'": ROBOT + camera(distortion_model="double_sphere", d=[0.1]),
     "calibration changes": [*ROBOT, *camera(), ZOOMED],
+    "changes at 17": [*ROBOT, *camera(), bags.info("/camera/camera_info", TIMES[2], "optical", CAMERA, p=np.ones(12))],
     "'yuv410' is not read": ROBOT + camera(encoding="yuv410"),
     "are not 96×64 of rgba8": ROBOT + camera(encoding="rgba8"),
     r"start at 0\.000 s, and the poses' run from 1700000000": ROBOT + stamped(camera(), 0),

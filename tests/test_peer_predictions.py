@@ -69,6 +69,12 @@ def test_one_of_trackoccs_files_never_serves_two_scenes(copy, scene, tmp_path):
         evaluate(load_scenes([copy, twin]), tmp_path / "found")
 
 
+def test_two_scenes_of_one_name_never_share_predictions(copy, tmp_path):
+    twin = shutil.copytree(copy, tmp_path / "elsewhere" / copy.name)
+    with pytest.raises(InputError, match="fits both toy and toy"):
+        evaluate(load_scenes([copy, twin]), tmp_path)
+
+
 def test_predict_writes_lags_files(run, recording, scene, command, tmp_path):
     predict = ("predict", recording, "--model", run, "--out")
     command(*predict, tmp_path / "ours")

@@ -41,8 +41,8 @@ class Info(NamedTuple):
     def resembles(self, other: "Info") -> bool:
         """Some drivers refine their calibration by a fraction of a pixel as they run."""
         same = (self.size, self.model, self.binning, self.roi) == (other.size, other.model, other.binning, other.roi)
-        lens = not any(abs(a - b) > 0.01 for a, b in zip_longest(self.d, other.d, fillvalue=0.0))
-        return same and lens and np.allclose(self.k, other.k, rtol=0, atol=1, equal_nan=True)
+        lens = not any(abs(a - b) > 0.01 for a, b in zip_longest(self.r + self.d, other.r + other.d, fillvalue=0.0))
+        return same and lens and np.allclose(self.k + self.p, other.k + other.p, rtol=0, atol=1, equal_nan=True)
 
     @property
     def rectified_from_raw(self) -> Pose:

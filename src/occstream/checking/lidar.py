@@ -19,7 +19,9 @@ class Lidar:
     def __init__(self, sensors: Sensors, swept: list[int], findings: Findings) -> None:
         self._findings, self._subject = findings, f"{sensors.rig_source}: the LiDAR"
         chosen = {swept[(2 * part + 1) * len(swept) // (2 * _SWEEPS)] for part in range(_SWEEPS)} if swept else ()
-        readings = [sweep.data for index in chosen if (sweep := sensors.sweep(index)) and len(sweep.data)]
+        read = [sweep.data for index in chosen if (sweep := sensors.sweep(index))]
+        if not (readings := [points for points in read if len(points)]) and read:
+            findings.add(f"{sensors.scene.path}: the sampled LiDAR sweeps hold no finite point; export them again")
         # A scan in one plane shows no ground to judge by.
         self._sweeps = [thinned(points, _POINTS) for points in readings if np.abs(points[:, 2]).max() > 0.01]
         self._tolerance_m = max(0.1, 0.625 * sensors.scene.grid.voxel_size)

@@ -49,4 +49,4 @@ def run(arguments: Sequence[str]) -> None:
     if done.dropped_points:
         print(f"{done.dropped_points / done.thing_points:.1%} of the points of things lay in no box, and were dropped.")
     if done.blind:
-        print(f"{done.blind} frames have an empty mask_camera: they have no image, or no sweep near their time.")
+        print(f"{done.blind} frames have an empty mask_camera: they have no image, or no LiDAR point near their time.")

@@ -1,6 +1,5 @@
 """The prediction folders of LaGS and TrackOcc."""
 
-from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from occstream.data.classes import ClassSet
 from occstream.data.labels import MAX_INSTANCE_ID, check_integers, check_shape
 from occstream.data.predictions import GaussianArrays, PredictionFolder
 from occstream.data.scene import Scene
-from occstream.errors import InputError, blame
+from occstream.errors import blame
 from occstream.files import open_archive, read_arrays, write_arrays
 from occstream.geometry.grid import Grid
 
@@ -52,14 +51,6 @@ class TrackOccFolder(PredictionFolder):
     def frame_path(self, scene: Scene, index: int) -> Path:
         name = scene.frame_name(index)
         return self.root / f"{int(name) if name.isdecimal() else name}.npz"
-
-    def check_covers(self, scenes: Sequence[Scene]) -> None:
-        super().check_covers(scenes)
-        owners: dict[Path, Scene] = {}
-        for scene in scenes:
-            for path in (self.frame_path(scene, index) for index in range(len(scene))):
-                if owners.setdefault(path, scene) is not scene:
-                    raise InputError(f"{path}: fits both {owners[path].name} and {scene.name}; choose with --scenes")
 
     def voxels(
         self, scene: Scene, index: int, grid: Grid, classes: ClassSet

@@ -94,7 +94,11 @@ class PredictionFolder:
     def check_covers(self, scenes: Sequence[Scene]) -> None:
         if not self.root.is_dir():
             raise InputError(f"{self.root}: is not a folder; give the --out of `occstream predict`")
-        paths = [self.frame_path(scene, index) for scene in scenes for index in range(len(scene))]
+        paths: dict[Path, Scene] = {}
+        for scene in scenes:
+            for path in (self.frame_path(scene, index) for index in range(len(scene))):
+                if (other := paths.setdefault(path, scene)) is not scene:
+                    raise InputError(f"{path}: fits both {other.name} and {scene.name}; choose one of these scenes")
         if missing := [path for path in paths if not path.exists()]:
             raise InputError(
                 f"{missing[0]}: this prediction is missing ({len(missing)} of {len(paths)} are); "
