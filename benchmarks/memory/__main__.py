@@ -93,7 +93,7 @@ def main():
     parser.add_argument("suite", type=Path)
     parser.add_argument("work", type=Path)
     parser.add_argument("--model")
-    parser.add_argument("--steps", type=int, default=1000, help="for each retrained variant")
+    parser.add_argument("--steps", type=int, default=1000, help="for each retrained variant; a multiple of 10")
     parser.add_argument("--rows", nargs="+", choices=VARIANTS | CONDITIONS, default=[*VARIANTS, *CONDITIONS])
     parser.add_argument("--processes", type=int, default=2)
     options = parser.parse_args()

@@ -90,7 +90,7 @@ def store_scene(model, scene, path):
 
 
 def train(model, variant, seed, clips, start, path):
-    """One pass over the stored clips, of which `STREAMS` take turns. The seed orders them and starts new layers."""
+    """One pass over the stored clips, of which `STREAMS` take turns. The seed sets their order and all draws."""
     torch.manual_seed(seed)
     network, frozen = build(model, variant, start)
     network.train().images.freeze_first_stage()

@@ -1,4 +1,4 @@
-"""Correcting the reported ego motion, by matching this frame's features against the previous frame's."""
+"""Correcting the reported ego motion, by matching this frame's features against an earlier frame's."""
 
 import torch
 import torch.nn.functional as F

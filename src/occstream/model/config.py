@@ -37,7 +37,7 @@ class ModelConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     volume_stride: Annotated[int, Meta(ge=1, le=4)] = 2
     """A cell of the volume spans this many voxels in x and in y."""
     stereo: bool = True
-    """Sharpen depth by matching against the previous frame's images. The published method does not."""
+    """Sharpen depth by matching against an earlier frame's images. The published method does not."""
     align_poses: bool = True
     """With stereo, correct the ego motion where the images keep disagreeing with it."""
 

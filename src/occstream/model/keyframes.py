@@ -11,7 +11,7 @@ from occstream.model.cameras import Cameras
 from occstream.model.tensors import choose, map_tensors
 
 CHANNELS = 12
-# A closer frame shows too little parallax, so quick cameras match against one from 0.25 to about 0.5 s ago.
+# A closer frame shows too little parallax, so quick cameras match against one from 0.25 to about 0.6 s ago.
 MIN_BASELINE_S = 0.25
 
 
