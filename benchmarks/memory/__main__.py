@@ -83,7 +83,7 @@ def run_conditions(pool, options, scenes, folder, names):
             pool.submit(kept, folder / name / f"{scene.name}.json", CONDITIONS[name][1], options.model, scene)
             for scene in scenes[: CONDITIONS[name][0]]
         ]
-        for name in names
+        for name in dict.fromkeys(["default", *names])
     }
     return {name: [job.result() for job in row] for name, row in jobs.items()}
 

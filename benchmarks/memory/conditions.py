@@ -59,7 +59,7 @@ class Row(NamedTuple):
 ROWS = {
     "default": Row(),
     "published rule": Row(config=PUBLISHED),
-    "no memory": Row(config=PUBLISHED, forget_every=1),
+    "emptied on every frame": Row(config=PUBLISHED, forget_every=1),
     "cold on every frame": Row(cold=True),
     "emptied every second frame": Row(FEW, forget_every=2),
     **{f"{count:,} Gaussians": Row(FEW, {"gaussians": count}) for count in (512, 1024, 8192)},

@@ -8,6 +8,7 @@ from occstream.metrics.stq import association, stq_figures
 from occstream.metrics.tallies import bootstrap_weights, interval, weighted
 
 PAIRS = ("long drive", "second lap", "stay and go")
+_INTERVAL = "{:+.2f} [{:+.2f}, {:+.2f}]"
 
 
 def total(scenes, part, weights=None):
@@ -38,7 +39,7 @@ def print_table(results, reference, protocol):
         print(
             f"{name} | {len(runs[0])}",
             ", ".join(f"{stq([run], protocol):.2f}" for run in runs),
-            "{:+.2f} [{:+.2f}, {:+.2f}]".format(*difference(runs, results.get(reference, runs), protocol)),
+            _INTERVAL.format(*difference(runs, results[reference], protocol)) if reference in results else "",
             *(f"{value:.1f}" for value in (*figures, association(total(scenes, "movers")))),
             f"{counts['trails'][0] / len(scenes):,.0f} | {counts['survived'][0]:.0f} of {counts['occlusions'][0]:.0f}",
             sep=" | ",
@@ -47,9 +48,9 @@ def print_table(results, reference, protocol):
 
 def report_variants(results, protocol, folder):
     print_table(results, "SGE", protocol)
-    rows = {name: difference(runs, results.get("SGE", runs), protocol) for name, runs in results.items()}
-    names = sorted(rows.keys() - {"SGE"}, key=rows.get)
     if "SGE" in results:
+        rows = {name: difference(runs, results["SGE"], protocol) for name, runs in results.items() if name != "SGE"}
+        names = sorted(rows, key=rows.get)
         figure = Figure(figsize=(7, 1 + 0.22 * len(names)), layout="constrained")
         axes, (middle, low, high) = figure.subplots(), np.array([rows[name] for name in names]).T
         axes.axvline(0, color="grey", linewidth=1)
