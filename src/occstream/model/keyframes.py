@@ -3,12 +3,11 @@
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from jaxtyping import Bool, Float
 from torch import Tensor
 
 from occstream.model.cameras import Cameras
-from occstream.model.tensors import choose, map_tensors
+from occstream.model.tensors import choose, pad_axis
 
 CHANNELS = 12
 # A closer frame shows too little parallax, so quick cameras match against one from 0.25 to about 0.6 s ago.
@@ -33,9 +32,8 @@ class Snapshot(NamedTuple):
         own = self.cameras.present.shape[1]
         if own >= views:
             return self
-        cameras = map_tensors(lambda values: F.pad(values, (0, 0) * (values.ndim - 2) + (0, views - own)), self.cameras)
-        rows = (views - own) * self.features.shape[2] // own
-        return Snapshot(cameras, F.pad(self.features, (0, 0, 0, rows)).contiguous(memory_format=torch.channels_last))
+        features = pad_axis(self.features, 2, views * self.features.shape[2] // own)
+        return Snapshot(pad_axis(self.cameras, 1, views), features.contiguous(memory_format=torch.channels_last))
 
 
 class Keyframes(NamedTuple):

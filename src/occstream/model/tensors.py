@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import torch
+import torch.nn.functional as F
 from jaxtyping import Bool, Float, Int64, Shaped
 from torch import Tensor
 
@@ -44,6 +45,11 @@ def take(values: Shaped[Tensor, "b n *rest"], index: Int64[Tensor, "b m"]) -> Sh
 
 def take_all(record: Record, index: Int64[Tensor, "b m"]) -> Record:
     return map_tensors(lambda values: take(values, index), record)
+
+
+def pad_axis(record: Record, axis: int, size: int) -> Record:
+    """With zeros."""
+    return map_tensors(lambda each: F.pad(each, [0, 0] * (each.ndim - 1 - axis) + [0, size - each.shape[axis]]), record)
 
 
 def choose(condition: Bool[Tensor, "*lead"], chosen: Record, otherwise: Record) -> Record:

@@ -5,14 +5,14 @@ from typing import Any
 
 import msgspec
 
-from occstream.data.yaml_files import convert, read_yaml
+from occstream.data.yaml_files import read_yaml
 from occstream.errors import InputError, blame
 from occstream.training.config import TrainingConfig
 
 
 def read_config(path: Path, defaults: TrainingConfig) -> TrainingConfig:
     with blame(path, OSError, msgspec.ValidationError):
-        return convert(_changed(msgspec.to_builtins(defaults), read_yaml(path)), TrainingConfig)
+        return msgspec.convert(_changed(msgspec.to_builtins(defaults), read_yaml(path)), TrainingConfig, strict=False)
 
 
 def _changed(section: dict[str, Any], changes: dict[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -14,12 +14,12 @@ from torch.utils.data import DataLoader
 
 from occstream.errors import InputError
 from occstream.model.inputs import Inputs
-from occstream.model.tensors import Record, map_tensors
+from occstream.model.tensors import Record, map_tensors, pad_axis
 from occstream.threads import CORES, Prefetched
 from occstream.training.clips import Clip, Clips
 from occstream.training.config import ClipConfig
 from occstream.training.restyling import mirror_images, recolour
-from occstream.training.targets import Targets, pad_axis, stack_padded
+from occstream.training.targets import Targets, stack_padded
 
 _MAX_WORKERS = 16
 # Each shape needs a CUDA graph of its own, so there should be few.

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 import torch
-import torch.nn.functional as F
 from jaxtyping import Bool, Float, Int32, Int64, UInt8
 from torch import Tensor
 
@@ -170,8 +169,3 @@ def stack_padded(records: Sequence[Record]) -> Record:
         return stacked
 
     return map_tensors(stack, *records)
-
-
-def pad_axis(record: Record, axis: int, size: int) -> Record:
-    """With zeros."""
-    return map_tensors(lambda each: F.pad(each, [0, 0] * (each.ndim - 1 - axis) + [0, size - each.shape[axis]]), record)
